@@ -1,0 +1,1 @@
+"""Exporters that write ONNX models with our operators: `paddle` and `torch`."""

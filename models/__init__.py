@@ -1,0 +1,1 @@
+"""Detectors built on our operators, with their pre- and post-processing."""

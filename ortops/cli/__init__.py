@@ -1,0 +1,25 @@
+"""The `ortops` command. Each module here holds one subcommand and imports its work when called."""
+
+import os
+import sys
+
+import typer
+
+from ortops.errors import OrtopsError
+
+app = typer.Typer(
+    help="Export, speed up and validate detection models for ONNX Runtime.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        app()
+    except (OrtopsError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2)

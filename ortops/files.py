@@ -1,0 +1,57 @@
+"""Reading and writing models, so that a failure never leaves half a file."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortops.errors import OrtopsError
+
+PathLike = str | os.PathLike[str]
+
+# Protobuf stops at 2 GiB; the rest is room for the graph.
+_LARGEST_EMBEDDED_WEIGHTS = 1900 * 2**20
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a temporary path. On success it, and any file written beside it, moves into place."""
+    target = Path(path)
+    if not target.parent.is_dir():
+        raise OrtopsError(f"cannot write {target}: the folder {target.parent} does not exist")
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ortops-") as folder:
+        draft = Path(folder, target.name)
+        yield draft
+        for written in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
+            written.replace(target.with_name(written.name))
+
+
+def load_model(path: PathLike, *, weights: bool = True) -> onnx.ModelProto:
+    """Reads an ONNX file. With `weights=False`, tensors kept in external files stay there."""
+    try:
+        model = onnx.load(os.fspath(path), format="protobuf", load_external_data=weights)
+    except (DecodeError, OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise OrtopsError(f"cannot read {path} as an ONNX model: {error}") from error
+    if not model.HasField("graph"):
+        raise OrtopsError(f"cannot read {path} as an ONNX model: it holds no graph")
+    return model
+
+
+def save_model(model: onnx.ModelProto, path: PathLike, *, external_weights: bool = False) -> None:
+    """Writes a model. Weights go to `<name>.data` when asked, or when they are too large for one file.
+
+    In that case `model` is left pointing at that file.
+    """
+    weight_bytes = sum(tensor.ByteSize() for tensor in model.graph.initializer)
+    with replacing(path) as draft:
+        onnx.save(
+            model,
+            draft,
+            format="protobuf",
+            save_as_external_data=external_weights or weight_bytes > _LARGEST_EMBEDDED_WEIGHTS,
+            location=f"{draft.name}.data",
+        )
