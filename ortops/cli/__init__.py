@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from ortops.cli.input_options import spread_inputs
 from ortops.errors import OrtopsError
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app = typer.Typer(
 def main() -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
-        app()
+        app(spread_inputs(sys.argv[1:]))
     except (OrtopsError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(2)

@@ -1,0 +1,39 @@
+"""Opening pictures as a viewer shows them."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ortops.errors import OrtopsError
+from ortops.files import PathLike
+
+SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+_FORMATS = ("JPEG", "PNG", "AVIF", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+
+
+def open_image(path: PathLike) -> Image.Image:
+    """Reads a picture as upright 8-bit RGB, with white behind whatever is transparent."""
+    try:
+        with Image.open(Path(path), formats=_FORMATS) as stored:
+            image = ImageOps.exif_transpose(stored)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise OrtopsError(f"cannot read {path} as an image: {error}") from error
+    if image.mode == "F":
+        raise OrtopsError(f"cannot read {path} as an image: floating-point pixels have no fixed range")
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit grey at 255.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def encode(image: Image.Image) -> np.ndarray:
+    """Gives the bytes of a PNG file, for a model that decodes its input itself."""
+    file = io.BytesIO()
+    Image.fromarray(np.asarray(image)).save(file, "PNG", compress_level=0)
+    return np.frombuffer(file.getvalue(), np.uint8)
