@@ -1,1 +1,31 @@
-"""ONNX Runtime operators for detection models."""
+"""ONNX Runtime operators for detection models.
+
+Names load on first use, so that importing the package, or asking the command for help, costs almost nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ortops.errors import OrtopsError
+from ortops.library import get_library_path
+
+if TYPE_CHECKING:
+    from ortops import exporters, models, ops, reference
+    from ortops.session import InferenceSession
+
+_SUBMODULES = ("exporters", "models", "ops", "reference")
+_HOMES = {
+    "InferenceSession": "session",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"ortops.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"ortops.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'ortops' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SUBMODULES, *_HOMES})

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from ortops.cli.doctor import doctor
 from ortops.cli.input_options import spread_inputs
 from ortops.errors import OrtopsError
 
@@ -15,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(doctor)
 
 
 def main() -> None:

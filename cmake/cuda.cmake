@@ -1,0 +1,17 @@
+# Adds the CUDA kernels to the library. The runtime is static, so the file still loads without a driver.
+if(ORTOPS_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(ORTOPS_CUDA ${CMAKE_CUDA_COMPILER})
+endif()
+if(NOT ORTOPS_CUDA)
+  message(STATUS "ortops: building CPU kernels only (${ORTOPS_INSTRUCTION_SETS})")
+  return()
+endif()
+
+enable_language(CUDA)
+message(STATUS "ortops: building CPU (${ORTOPS_INSTRUCTION_SETS}) and CUDA (${CMAKE_CUDA_ARCHITECTURES}) kernels")
+target_sources(host PRIVATE ${cuda_kernels})
+target_compile_definitions(host PRIVATE ORTOPS_HAS_CUDA)
+target_compile_options(host PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
+set_target_properties(host ortops PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)

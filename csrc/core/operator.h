@@ -1,0 +1,54 @@
+// What the struct generated for each operator is made of.
+//
+// That struct holds a node's attributes, its tensors and the dimensions that its patterns name, all checked.
+// A kernel is `void Run(const Op&, Context&)` in the namespace of an instruction set or in `cuda`.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "core/context.h"
+#include "core/tensor.h"
+
+namespace ortops {
+
+enum class Arity { kRequired, kOptional, kVariadic };
+
+struct Slot {
+  const char* name;
+  Arity arity;
+  bool on_host;
+};
+
+struct Signature {
+  const char* name;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::vector<std::vector<DataType>> variants;  // Each gives the inputs' types, then the outputs'.
+  bool cpu_takes_float16;
+};
+
+class Attributes {
+ public:
+  // An empty list does not tell its type; it comes as a list of integers.
+  using Value = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>>;
+  virtual std::optional<Value> Find(const char* name) const = 0;
+
+ protected:
+  ~Attributes() = default;
+};
+
+#define ORTOPS_DECLARE_KERNEL(device, Op)   \
+  namespace device {                        \
+  void Run(const Op& op, Context& context); \
+  }
+#define ORTOPS_DECLARE_KERNELS(Op)    \
+  ORTOPS_DECLARE_KERNEL(baseline, Op) \
+  ORTOPS_DECLARE_KERNEL(avx2, Op)     \
+  ORTOPS_DECLARE_KERNEL(avx512, Op)   \
+  ORTOPS_DECLARE_KERNEL(cuda, Op)
+
+}  // namespace ortops

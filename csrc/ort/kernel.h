@@ -1,0 +1,91 @@
+// One node of a session: checked when it is created, then checked, sized and computed at each run.
+#pragma once
+
+#include <atomic>
+
+#include "cpu/instruction_set.h"
+#include "ort/node.h"
+
+namespace ortops::ort {
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual OrtStatus* Compute(OrtKernelContext* context) noexcept = 0;
+};
+
+template <class Visit>
+void VisitTensors(Tensor& tensor, const Visit& visit) {
+  visit(tensor);
+}
+
+template <class Visit>
+void VisitTensors(std::vector<Tensor>& tensors, const Visit& visit) {
+  for (Tensor& tensor : tensors) visit(tensor);
+}
+
+template <class... Members, class Visit>
+void VisitTensors(std::tuple<Members&...> members, const Visit& visit) {
+  std::apply([&](auto&... member) { (VisitTensors(member, visit), ...); }, members);
+}
+
+// Gives the tensors in `members` their names, slots and types. A variadic one takes the slots up to `count`.
+template <class... Members>
+void AssignSlots(std::tuple<Members&...> members, const std::vector<Slot>& slots, const DataType* types,
+                 int count) {
+  constexpr int kLast = sizeof...(Members) - 1;
+  if constexpr ((std::is_same_v<Members, std::vector<Tensor>> || ...)) {
+    std::get<kLast>(members).resize(std::max(count - kLast, 0));
+  }
+  int slot = 0;
+  VisitTensors(members, [&](Tensor& tensor) {
+    const int declared = std::min(slot, kLast);
+    tensor.name = slots[declared].name;
+    tensor.type = types[declared];
+    tensor.slot = slot++;
+  });
+}
+
+template <class Op>
+class TypedKernel final : public Kernel {
+ public:
+  TypedKernel(const NodeInfo& node, const std::vector<DataType>& types, bool on_cuda)
+      : on_cuda_(on_cuda), run_(on_cuda ? CudaKernel() : ChooseCpuKernel<Op>()) {
+    const Signature& signature = Op::signature();
+    op_.ReadAttributes(node);
+    AssignSlots(op_.inputs(), signature.inputs, types.data(), node.input_count());
+    AssignSlots(op_.outputs(), signature.outputs, types.data() + signature.inputs.size(), 0);
+    VisitTensors(op_.inputs(), [&](Tensor& input) { node.DescribeInput(input); });
+    VisitTensors(op_.outputs(), [&](Tensor& output) { node.DescribeOutput(output); });
+    Op(op_).CheckShapes();
+  }
+
+  OrtStatus* Compute(OrtKernelContext* ort_context) noexcept override {
+    return Guard(Op::kName, [&] {
+      RunContext context(ort_context, on_cuda_, runs_++);
+      Op op = op_;  // Runs may overlap.
+      VisitTensors(op.inputs(), [&](Tensor& input) { context.ReadInput(input); });
+      op.CheckShapes();
+      VisitTensors(op.outputs(), [&](Tensor& output) {
+        if (output.shape.known()) output = context.Allocate(output, output.shape);
+      });
+      run_(op, context);
+    });
+  }
+
+ private:
+  static KernelFunction<Op> CudaKernel() {
+#ifdef ORTOPS_HAS_CUDA
+    return cuda::Run;
+#else
+    return nullptr;
+#endif
+  }
+
+  Op op_;
+  bool on_cuda_;
+  KernelFunction<Op> run_;
+  std::atomic<uint64_t> runs_{0};
+};
+
+}  // namespace ortops::ort

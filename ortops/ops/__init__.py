@@ -1,0 +1,28 @@
+"""The operators of the `ai.ortops` domain. Each class declares one and builds its nodes.
+
+>>> [node] = RoiPool(x="features", rois="boxes", y="pooled", pooled_height=7, pooled_width=7).nodes()
+"""
+
+from ortops.ops.operator import DOMAIN, OPERATORS, VERSION, Operator, parse
+from ortops.ops.quantization import AbsMaxDequantize, AbsMaxQuantize
+from ortops.ops.roi import (
+    DeformablePSRoiPool,
+    DeformablePSRoiPoolGrad,
+    MultiLevelRoiAlign,
+    PSRoiAlign,
+    PSRoiPool,
+    PSRoiPoolGrad,
+    RoiPool,
+    RoiPoolGrad,
+    level_areas,
+)
+from ortops.ops.tensor import (
+    CropTensor,
+    CropTensorGrad,
+    CrossMapNorm,
+    CrossMapNormGrad,
+    GumbelSoftmax,
+    GumbelSoftmaxGrad,
+    Reduce,
+    ReduceGrad,
+)

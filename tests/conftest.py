@@ -1,0 +1,31 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from unittest import mock
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ortops import library
+from support.calls import Backend
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=2000)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", params=["baseline", "avx2", "avx512"])
+def backend(request):
+    """Each instruction set that this build and this processor have."""
+    with mock.patch.dict(os.environ, ORTOPS_INSTRUCTION_SET=request.param):
+        if library.instruction_set() != request.param:
+            pytest.skip(f"{request.param} is not available here")
+    return Backend(request.param)
