@@ -1,0 +1,1 @@
+"""Measurements beside other implementations. Run each from the checkout: `python -m benchmarks.<name>`."""
