@@ -1,11 +1,12 @@
 """Operators on plain tensors: normalisation, reduction, cropping and sampling."""
 
-from collections.abc import Sequence
-from typing import Literal
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
-from onnx import TensorProto
+from onnx import NodeProto, TensorProto, helper
 
-from ortops.ops.fields import FLOAT, INT64, Input, Output, Require, Types, attribute
+from ortops.ops.fields import FLOAT, INT64, AttributeSpec, Input, Output, Require, Types, attribute
 from ortops.ops.operator import Operator
 
 _NUMBER = Types("T", (*FLOAT.members, TensorProto.INT32, TensorProto.INT64))
@@ -83,15 +84,55 @@ _SIZES = "The size along each axis; -1 reaches to the end."
 _OFFSETS = "Where the window starts along each axis."
 
 
+def _int64_constant(name: str, value: int) -> NodeProto:
+    return helper.make_node(
+        "Constant", [], [name], value=helper.make_tensor("", TensorProto.INT64, [1], [value])
+    )
+
+
+def _int64_vector(name: str, items: Sequence[int | str]) -> Iterator[NodeProto]:
+    """Nodes that join numbers and one-element tensors into the vector `name`."""
+    parts = [f"{name}/{index}" for index in range(len(items))]
+    yield _int64_constant(f"{name}/one", 1)
+    for part, item in zip(parts, items, strict=True):
+        if isinstance(item, str):
+            yield helper.make_node("Cast", [item], [f"{part}/int64"], to=TensorProto.INT64)
+            yield helper.make_node("Reshape", [f"{part}/int64", f"{name}/one"], [part])
+        else:
+            yield _int64_constant(part, item)
+    yield helper.make_node("Concat", parts, [name], axis=0)
+
+
 class _CropTensor(Operator):
     has_shape_rule = True
 
-    shape: Sequence[int] | None = attribute(f"{_SIZES} Absent: all -1.", default=None, at_least=-1)
-    offsets: Sequence[int] | None = attribute(f"{_OFFSETS} Absent: all 0.", default=None, at_least=0)
+    shape: Sequence[int | str] | None = attribute(f"{_SIZES} Absent: all -1.", default=None, at_least=-1)
+    offsets: Sequence[int | str] | None = attribute(f"{_OFFSETS} Absent: all 0.", default=None, at_least=0)
+
+    def _allows(self, spec: AttributeSpec, value: Any) -> bool:
+        if isinstance(value, list | tuple):
+            value = [0 if isinstance(item, str) and item else item for item in value]
+        return spec.allows(value)
+
+    def nodes(self, name: str | None = None) -> list[NodeProto]:
+        output = getattr(self, self.output_specs[0].name)
+        feeders: list[NodeProto] = []
+        changes: dict[str, Any] = {}
+        for field, items in (("shape", self.shape), ("offsets", self.offsets)):
+            if items and any(isinstance(item, str) for item in items):
+                if getattr(self, f"{field}_tensor"):
+                    raise self._error(field, f"only numbers when {field}_tensor is given", repr(items))
+                feeders += _int64_vector(f"{output}/{field}", items)
+                changes |= {field: None, f"{field}_tensor": f"{output}/{field}"}
+        return [*feeders, *Operator.nodes(dataclasses.replace(self, **changes), name)]
 
 
 class CropTensor(_CropTensor):
-    """Cuts a window out of a tensor. Unlike `Slice`, it refuses a window that reaches outside."""
+    """Cuts a window out of a tensor. Unlike `Slice`, it refuses a window that reaches outside.
+
+    In the builder, `shape` and `offsets` may mix numbers with the names of one-element integer tensors, as in
+    `shape=[-1, "height", 32]`.
+    """
 
     x: str = Input("*S", "The tensor.", _ANY)
     shape_tensor: str | None = Input("len(S)", "Overrides `shape`.", INT64, default=None, on_host=True)
