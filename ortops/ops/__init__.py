@@ -3,6 +3,7 @@
 >>> [node] = RoiPool(x="features", rois="boxes", y="pooled", pooled_height=7, pooled_width=7).nodes()
 """
 
+from ortops.ops.detection import DeformableAttention, GenerateProposals, GreedyNms, MatrixNms, MultiClassNms
 from ortops.ops.operator import DOMAIN, OPERATORS, VERSION, Operator, parse
 from ortops.ops.quantization import AbsMaxDequantize, AbsMaxQuantize
 from ortops.ops.roi import (
