@@ -12,10 +12,12 @@ from ortops.library import get_library_path
 if TYPE_CHECKING:
     from ortops import exporters, models, ops, reference
     from ortops.session import InferenceSession
+    from ortops.shapes import infer_shapes
 
 _SUBMODULES = ("exporters", "models", "ops", "reference")
 _HOMES = {
     "InferenceSession": "session",
+    "infer_shapes": "shapes",
 }
 
 

@@ -1,0 +1,281 @@
+"""Where onnx-shape-inference guesses, or gives up on something that detectors need.
+
+ONNX Runtime folds `Shape` nodes from `value_info` and shares buffers between tensors whose sizes have the
+same names. So a size that is only likely, such as the first of two that broadcast, would change results.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+import onnx
+import sympy
+
+from ortops.errors import OrtopsError
+from ortops.shapes.protos import INTEGERS
+from ortops.shapes.sizes import Constraints, Shape, Size, Tensor, is_negative, plain, shape_text, unknown
+
+_TO_THE_END = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Node:
+    proto: onnx.NodeProto
+    inputs: list[Tensor | None]
+    constraints: Constraints
+
+    def input(self, index: int) -> Tensor:
+        return (self.inputs[index] if index < len(self.inputs) else None) or Tensor()
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        given = (onnx.helper.get_attribute_value(each) for each in self.proto.attribute if each.name == name)
+        return next(given, default)
+
+    def integers(self, index: int, name: str, default: Any = None) -> Any:
+        """An operand that newer opsets take as an input and older ones as an attribute. None if unknown."""
+        if index < len(self.inputs) and self.inputs[index]:
+            return self.input(index).elements()
+        return self.attribute(name, default)
+
+
+Correction = Callable[[Node, Tensor], Tensor]
+CORRECTIONS: dict[str, Correction] = {}
+
+
+def _corrects(op_types: str) -> Callable[[Correction], Correction]:
+    def register(correction: Correction) -> Correction:
+        CORRECTIONS.update(dict.fromkeys(op_types.split(), correction))
+        return correction
+
+    return register
+
+
+def _are_numbers(items: Iterable[Any] | None) -> bool:
+    return items is not None and all(isinstance(item, int) for item in items)
+
+
+def _broadcast_size(sizes: Iterable[Size]) -> Size:
+    distinct = set(sizes) - {1}
+    numbers = [size for size in distinct if isinstance(size, int)]
+    if numbers or len(distinct) <= 1:
+        return next(iter(numbers or distinct), 1)
+    return unknown()  # Either one may be 1.
+
+
+def _broadcast(shapes: list[Shape | None]) -> Shape | None:
+    if None in shapes:
+        return None
+    columns = zip_longest(*(reversed(shape or ()) for shape in shapes), fillvalue=1)
+    return tuple(map(_broadcast_size, columns))[::-1]
+
+
+@_corrects(
+    "Add Sub Mul Mod Pow BitShift BitwiseAnd BitwiseOr BitwiseXor And Or Xor StringConcat "
+    "Equal Less Greater LessOrEqual GreaterOrEqual Max Min Mean Sum Where"
+)
+def _elementwise(node: Node, output: Tensor) -> Tensor:
+    shapes = [tensor.shape for tensor in node.inputs if tensor]
+    if output.shape is None:
+        return output
+    shape = _broadcast(shapes)
+    return output if shape == output.shape else output.with_shape(shape)
+
+
+@_corrects("Div")
+def _div(node: Node, output: Tensor) -> Tensor:
+    output = _elementwise(node, output)
+    match node.input(0).values, node.input(1).values:
+        case (tuple(sizes), (int(divisor),)) if (
+            divisor > 0 and output.dtype in INTEGERS and not output.values
+        ):
+            is_size = node.constraints.is_at_least
+            values = tuple(plain(size // divisor) if is_size(size, 0) else unknown() for size in sizes)
+            return replace(output, values=values)
+    return output
+
+
+@_corrects("Expand")
+def _expand(node: Node, output: Tensor) -> Tensor:
+    return output.with_shape(_broadcast([node.input(0).shape, node.input(1).elements()]))
+
+
+@_corrects("ConstantOfShape")
+def _constant_of_shape(node: Node, output: Tensor) -> Tensor:
+    return output.with_shape(node.input(0).elements())
+
+
+@_corrects("Einsum")
+def _einsum(node: Node, output: Tensor) -> Tensor:
+    terms, arrow, result = node.attribute("equation").decode().replace(" ", "").partition("->")
+    if output.shape is None or not arrow or "." in terms:
+        return output.rank_only()
+    sizes = [size for tensor in node.inputs if tensor for size in tensor.shape or ()]
+    labelled = list(zip(terms.replace(",", ""), sizes, strict=False))
+    return output.with_shape(_broadcast_size(s for name, s in labelled if name == label) for label in result)
+
+
+@_corrects("Reshape")
+def _reshape(node: Node, output: Tensor) -> Tensor:
+    data, target = node.input(0), node.integers(1, "shape")
+    if target is None:
+        return Tensor(data.dtype)
+    shape = [_reshaped_size(node, target, axis) for axis in range(len(target))]
+    if -1 in target:
+        axis = target.index(-1)
+        others = math.prod(shape[:axis] + shape[axis + 1 :])
+        shape[axis] = (
+            unknown() if data.shape is None or others == 0 else plain(math.prod(data.shape) // others)
+        )
+    if (
+        data.shape is not None
+        and _are_numbers([*shape, *data.shape])
+        and math.prod(shape) != math.prod(data.shape)
+    ):
+        raise OrtopsError(f"Reshape: cannot give {shape_text(data.shape)} the shape {shape_text(target)}")
+    keeps_values = len(shape) <= 1 and _are_numbers(shape)
+    return Tensor(data.dtype, tuple(shape), data.values if keeps_values else None)
+
+
+def _reshaped_size(node: Node, target: Shape, axis: int) -> Size:
+    """A computed entry may turn out to be -1, or the 0 that copies the input's size."""
+    size, before = target[axis], node.input(0).shape
+    if not node.constraints.is_at_least(size, 0):
+        return unknown()
+    if node.attribute("allowzero") or node.constraints.is_at_least(size, 1):
+        return size
+    if before is not None and axis >= len(before):
+        return size
+    copied = unknown() if before is None else before[axis]
+    if size == 0:
+        return copied
+    if copied == size or (copied / size).is_integer:
+        return size
+    # Were it 0 the input would be empty, and the run would fail for lack of another entry that can be 0.
+    others = (other for index, other in enumerate(target) if index != axis)
+    empties_input = before is not None and (math.prod(before) / size).as_numer_denom()[1].is_Integer
+    return (
+        size
+        if empties_input and all(node.constraints.is_at_least(other, 1) for other in others)
+        else unknown()
+    )
+
+
+@_corrects("Slice")
+def _slice(node: Node, output: Tensor) -> Tensor:
+    data, starts, ends = node.input(0), node.integers(1, "starts"), node.integers(2, "ends")
+    axes = node.integers(3, "axes", starts and range(len(starts)))
+    if data.shape is None or not _are_numbers(axes):
+        return data.rank_only()
+    shape, values = list(data.shape), data.values
+    operands = (starts, ends, node.integers(4, "steps", [1] * len(axes)))
+    for index, axis in enumerate(axes):
+        start, end, step = (unknown() if items is None else items[index] for items in operands)
+        size = shape[axis]
+        if _are_numbers([size, start, end, step]) and (step > 0 or (start >= -size and end < _TO_THE_END)):
+            shape[axis], values = len(range(size)[start:end:step]), values and values[start:end:step]
+        else:
+            shape[axis], values = _slice_length(size, start, end, step, node.constraints), None
+    return Tensor(data.dtype, tuple(shape), values)
+
+
+def _slice_length(size: Size, start: Size, end: Size, step: Size, constraints: Constraints) -> Size:
+    def at_least_zero(value: Size) -> Size:
+        return value if constraints.is_at_least(plain(value), 0) else sympy.Max(0, value)
+
+    def position(index: Size) -> Size:
+        if isinstance(index, int) and index >= _TO_THE_END:
+            return size
+        if is_negative(index):
+            return at_least_zero(size + index)
+        if not constraints.is_at_least(index, 0):
+            return unknown()
+        return index if constraints.is_at_least(plain(size - index), 0) else sympy.Min(size, index)
+
+    if step == -1 and start == -1 and isinstance(end, int) and end <= -_TO_THE_END:
+        return size
+    if not isinstance(step, int) or step <= 0:
+        return unknown()
+    # A start past the end needs no cut of its own: the length is then at most 0 either way.
+    first = start if constraints.is_at_least(start, 0) else position(start)
+    length = position(end) if first == 0 else at_least_zero(position(end) - first)
+    return plain((length + step - 1) // step)
+
+
+@_corrects("Range")
+def _range(node: Node, output: Tensor) -> Tensor:
+    match [node.input(index).values for index in range(3)]:
+        case [(start,), (limit,), (int(step),)] if step > 0:
+            span = plain(limit - start)
+            span = span if node.constraints.is_at_least(span, 0) else sympy.Max(0, span)
+            return output.with_shape([plain((span + step - 1) // step)])
+        case [(start,), (limit,), (step,)] if all(
+            isinstance(v, int | float) and v % 1 == 0 for v in (start, limit, step)
+        ):
+            return output
+    return output.rank_only()
+
+
+@_corrects("Squeeze")
+def _squeeze(node: Node, output: Tensor) -> Tensor:
+    axes, shape = node.integers(1, "axes", ()), node.input(0).shape
+    if not _are_numbers(axes):
+        return output.with_shape(None)
+    if axes:
+        return output
+    # Without axes, every size that turns out to be 1 goes.
+    return output if _are_numbers(shape) and not node.input(1).shape else output.with_shape(None)
+
+
+@_corrects("Split")
+def _split(node: Node, output: Tensor) -> Tensor:
+    if output.shape is None or _are_numbers(node.integers(1, "split", ())):
+        return output
+    shape = list(output.shape)
+    shape[node.attribute("axis", 0)] = unknown()
+    return output.with_shape(shape)
+
+
+@_corrects("Pad")
+def _pad(node: Node, output: Tensor) -> Tensor:
+    return output if _are_numbers(node.integers(3, "axes", ())) else output.rank_only()
+
+
+@_corrects("Resize Upsample")
+def _resize(node: Node, output: Tensor) -> Tensor:
+    if node.attribute("keep_aspect_ratio_policy", b"stretch") != b"stretch":
+        return output.rank_only()
+    if node.input(3).elements() or output.shape is None:
+        return output
+    # Kernels multiply in float32, which agrees with exact arithmetic only for simple scales.
+    scales = node.input(len(node.inputs[:3]) - 1).values or ()
+    is_cropped = node.attribute("coordinate_transformation_mode") == b"tf_crop_and_resize"
+    shape = list(output.shape)
+    for axis, scale in zip(node.attribute("axes", range(len(shape))), scales, strict=False):
+        if is_cropped or scale * 64 % 1:
+            shape[axis] = unknown()
+    return output.with_shape(shape)
+
+
+@_corrects("MaxPool AveragePool LpPool")
+def _pool(node: Node, output: Tensor) -> Tensor:
+    # In `ceil_mode` a last window that starts in the padding is dropped.
+    reach = max(node.attribute("pads", [0])) + max(node.attribute("strides", [1]))
+    if output.shape and node.attribute("ceil_mode") and reach > min(node.attribute("kernel_shape")):
+        spatial = (size if isinstance(size, int) else unknown() for size in output.shape[2:])
+        return output.with_shape([*output.shape[:2], *spatial])
+    return output
+
+
+@_corrects("RoiAlign MaxRoiPool")
+def _roi(node: Node, output: Tensor) -> Tensor:
+    features, boxes = node.input(0).shape, node.input(1).shape
+    if output.shape and features and boxes:
+        return output.with_shape([boxes[0], features[1], *output.shape[2:]])
+    return output
+
+
+@_corrects("Identity")
+def _identity(node: Node, output: Tensor) -> Tensor:
+    return node.input(0)

@@ -1,0 +1,154 @@
+"""Symbolic sizes, and what is known about a tensor.
+
+A size is an int or a sympy expression. One that nothing determines is a `sympy.Dummy`, equal only to itself.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Self, TypeAlias
+
+import sympy
+from onnx import TensorProto
+
+Size: TypeAlias = int | sympy.Expr
+Shape: TypeAlias = tuple[Size, ...]
+
+# Sizes and axes are never longer; weights are, and stay unread.
+MAX_VALUES = 64
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What is known about a value. A `dtype` of 0 and a `shape` of None are unknown."""
+
+    dtype: int = TensorProto.UNDEFINED
+    shape: Shape | None = None
+    values: tuple[Any, ...] | None = None
+    """The elements of a scalar or a short vector. Integers may be symbolic."""
+    containers: tuple[str, ...] = ()
+    """The `TypeProto` fields around the tensor type, such as "sequence_type"."""
+
+    def with_shape(self, shape: Iterable[Size] | None) -> Self:
+        return replace(self, shape=None if shape is None else tuple(shape), values=None)
+
+    def rank_only(self) -> Self:
+        return self.with_shape(None if self.shape is None else unknowns(len(self.shape)))
+
+    def elements(self) -> Shape | None:
+        """The values of an integer vector: unknown ones if only its length is known."""
+        match self.shape:
+            case (int(length),) if self.values is None and length <= MAX_VALUES:
+                return unknowns(length)
+        return self.values
+
+
+def symbol(name: str) -> sympy.Symbol:
+    return sympy.Symbol(name, integer=True, nonnegative=True)
+
+
+def unknown() -> sympy.Dummy:
+    """Any integer. It is not assumed to be a size, since -1 means something to Reshape and CropTensor."""
+    return sympy.Dummy(integer=True)
+
+
+def unknowns(count: int) -> Shape:
+    return tuple(unknown() for _ in range(count))
+
+
+def plain(size: Size) -> Size:
+    return int(size) if isinstance(size, sympy.Integer) else size
+
+
+def is_unknown(size: Size) -> bool:
+    return isinstance(size, sympy.Expr) and _has_dummy(size)
+
+
+@lru_cache(maxsize=4096)
+def _has_dummy(size: sympy.Expr) -> bool:
+    return bool(size.has(sympy.Dummy))
+
+
+def is_negative(size: Size) -> bool:
+    """Whether it is certain to be."""
+    return size < 0 if isinstance(size, int) else bool(size.is_negative)
+
+
+def text(size: Size) -> str:
+    if is_unknown(size):
+        return "?"
+    return str(size) if isinstance(size, int | sympy.Symbol) else _formula(size)
+
+
+@lru_cache(maxsize=4096)
+def _formula(size: sympy.Expr) -> str:
+    odd_names = {name: symbol(f"({name})") for name in size.free_symbols if not str(name).isidentifier()}
+    return str(size.xreplace(odd_names))
+
+
+def shape_text(shape: Iterable[Size]) -> str:
+    return f"[{', '.join(map(text, shape))}]"
+
+
+def type_name(dtype: int) -> str:
+    name = TensorProto.DataType.Name(dtype).lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+class Constraints:
+    """What holds in every run that has come this far: equalities between sizes, and lower bounds."""
+
+    def __init__(self, outer: "Constraints | None" = None) -> None:
+        """With `outer`, for code that may not run: what is learned here stays here."""
+        self.replacements: ChainMap[sympy.Symbol, Size] = (
+            outer.replacements.new_child() if outer else ChainMap()
+        )
+        self.least: ChainMap[Size, int] = outer.least.new_child() if outer else ChainMap()
+
+    def is_at_least(self, size: Size, bound: int) -> bool:
+        """Whether it is certain to be. `bound` is 0 or 1."""
+        if isinstance(size, int):
+            return size >= bound
+        if self.least.get(size, -1) >= bound or (size - bound).is_nonnegative:
+            return True
+        return (size.is_Mul or size.is_Add) and all(self.is_at_least(part, bound) for part in size.args)
+
+    def resolve(self, size: Size) -> Size:
+        while isinstance(size, sympy.Expr) and self.replacements:
+            known = [name for name in size.free_symbols if name in self.replacements]
+            if not known:
+                break
+            size = plain(size.xreplace({name: sympy.sympify(self.replacements[name]) for name in known}))
+        return size
+
+    def apply(self, tensor: Tensor) -> Tensor:
+        if tensor.shape is None or not self.replacements:
+            return tensor
+        values = tensor.values and tuple(map(self.resolve, tensor.values))
+        return replace(tensor, shape=tuple(map(self.resolve, tensor.shape)), values=values)
+
+    def equate(self, first: Size, second: Size) -> bool:
+        """Records that two sizes are equal, preferring the first one's name. False if they cannot be."""
+        first, second = self.resolve(first), self.resolve(second)
+        if first == second:
+            return True
+        difference = plain(first - second)
+        if isinstance(difference, int) or difference.is_zero is False:
+            return False
+        pairs = sorted([(second, first), (first, second)], key=lambda pair: not is_unknown(pair[0]))
+        for name, value in pairs:
+            if isinstance(name, sympy.Symbol) and not sympy.sympify(value).has(name):
+                if is_unknown(name) or not is_unknown(value):
+                    self.replacements[name] = value
+                return True
+        return self._solve(difference)
+
+    def _solve(self, difference: sympy.Expr) -> bool:
+        constant, term = difference.as_coeff_Add()
+        factor, name = term.as_coeff_Mul()
+        if not name.is_Symbol:
+            return True
+        solution = -constant / factor
+        self.replacements[name] = plain(solution)
+        return bool(solution.is_Integer)
