@@ -24,20 +24,16 @@ from benchmarks.workloads import Workload, all_workloads
 class Worker:
     def __init__(self, python: str, implementation: str, threads: int) -> None:
         self.connection, theirs = multiprocessing.Pipe()
-        script = Path(__file__).with_name("worker.py")
-        command = [
-            python,
-            "-P",
-            "-W",
-            "ignore",
-            str(script),
-            str(theirs.fileno()),
-            implementation,
-            str(threads),
-        ]
+        # The checkout goes last on the path, where its `ortops` folder cannot hide the installed package.
+        start = (
+            f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); import benchmarks.worker as w"
+        )
+        start += f"; w.serve({theirs.fileno()}, {implementation!r}, {threads})"
+        command = [python, "-P", "-W", "ignore", "-c", start]
         settings = {"OMP_NUM_THREADS": str(threads), "ORT_DISABLE_TELEMETRY": "1", "GLOG_minloglevel": "2"}
-        settings["PYTHONPATH"] = str(script.parents[1])
+        settings["PYTHONPATH"] = ""
         self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=os.environ | settings)
+        theirs.close()
 
     def ask(self, request: Any, reply: bool = True) -> Any:
         self.process.send_signal(signal.SIGCONT)

@@ -1,6 +1,5 @@
 """One implementation's process in the operator benchmark. It answers requests on an inherited connection."""
 
-import sys
 import time
 from multiprocessing.connection import Connection
 
@@ -18,7 +17,8 @@ def best_time(run: Runner, seconds: float) -> float:
     return best
 
 
-def serve(connection: Connection, implementation: str, threads: int) -> None:
+def serve(descriptor: int, implementation: str, threads: int) -> None:
+    connection = Connection(descriptor)
     workloads = all_workloads()
     while True:
         # Plain bytes travel between NumPy versions; arrays do not.
@@ -38,7 +38,3 @@ def serve(connection: Connection, implementation: str, threads: int) -> None:
         del result, outputs
         while seconds := connection.recv():
             connection.send(best_time(run, seconds))
-
-
-if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])), sys.argv[2], int(sys.argv[3]))

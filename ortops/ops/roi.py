@@ -21,6 +21,7 @@ _BOX_CONDITIONS = [
 _MAP_CONDITIONS = [
     *_BOX_CONDITIONS,
     Require("x", "0 < H <= 1 << 24 and 0 < W <= 1 << 24", "a height and a width from 1 to 2^24"),
+    Require("x", "H * W < 1 << 31", "fewer than 2^31 cells in one channel"),
 ]
 
 
@@ -202,7 +203,7 @@ class DeformablePSRoiPool(_DeformablePSRoiPool):
 
 class DeformablePSRoiPoolGrad(_DeformablePSRoiPool):
     """The gradients of `DeformablePSRoiPool`. The slope is 0 at a sample that lies on a cell or was
-    moved onto the map's edge.
+    moved onto the map's edge. A shift that is not finite gives NaN in `dtrans` and adds nothing to `dx`.
     """
 
     conditions = [

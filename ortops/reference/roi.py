@@ -129,7 +129,7 @@ class _Samples(NamedTuple):
 
 def _bilinear(points: Array, size: int, margin: float) -> _Samples:
     """Points more than `margin` beyond the first or last cell do not count."""
-    points = np.clip(points[(points >= -margin) & (points <= size - 1 + margin)], 0, size - 1)
+    points = np.clip(points[(points >= -margin) & (points <= size - 1 + margin) & (size > 0)], 0, size - 1)
     low, high = np.floor(points).astype(int), np.ceil(points).astype(int)
     cells, slots = np.unique(np.concatenate([low, high]), return_inverse=True)
     weights = np.bincount(slots, np.concatenate([1 - (points - low), points - low]), len(cells))
@@ -146,6 +146,7 @@ class _DeformedBin(NamedTuple):
     planes: Any  # Its index into x.
     shift: Any  # Its index into trans, which gives the shift along x, then y.
     lengths: Array  # The box's height and width.
+    finite: bool  # Whether its shift is.
     rows: _Samples
     columns: _Samples
 
@@ -153,7 +154,7 @@ class _DeformedBin(NamedTuple):
 def _deformed_bins(
     op: Any, x: Array, rois: Array, rois_num: Array | None, trans: Array | None, channels: int
 ) -> Iterator[_DeformedBin]:
-    """Every bin of every class of channels whose box and shift are finite."""
+    """Every bin of every class of channels whose box is finite."""
     grid, groups = float32([op.pooled_height, op.pooled_width]), float32(op.group_size)
     parts = float32(op.part_size or grid)
     classes = 1 if trans is None else trans.shape[1] // 2
@@ -168,13 +169,14 @@ def _deformed_bins(
             gi, gj = np.minimum(np.floor(place * groups / grid), groups - 1).astype(int)
             where = np.s_[row, 2 * k : 2 * k + 2, part[0], part[1]]
             shift = float32([0, 0]) if trans is None else trans[where][::-1] * float32(op.trans_std)
-            if np.isfinite(shift).all():
-                starts = place * (lengths / grid) + first + shift * lengths
-                points = starts[:, None] + steps * (lengths / grid / float32(len(steps)))[:, None]
-                outputs = np.arange(k * per_class, (k + 1) * per_class)
-                planes = image, outputs * group_count + gi * op.group_size[1] + gj
-                samples = (_bilinear(*axis, 0.5) for axis in zip(points, x.shape[2:], strict=True))
-                yield _DeformedBin((row, outputs, i, j), planes, where, lengths, *samples)
+            starts = place * (lengths / grid) + first + shift * lengths
+            points = starts[:, None] + steps * (lengths / grid / float32(len(steps)))[:, None]
+            outputs = np.arange(k * per_class, (k + 1) * per_class)
+            planes = image, outputs * group_count + gi * op.group_size[1] + gj
+            samples = (_bilinear(*axis, 0.5) for axis in zip(points, x.shape[2:], strict=True))
+            yield _DeformedBin(
+                (row, outputs, i, j), planes, where, lengths, np.isfinite(shift).all(), *samples
+            )
 
 
 @compute.register
@@ -185,7 +187,9 @@ def _(
     top_count = np.zeros(y.shape)
     for part in _deformed_bins(op, x, rois, rois_num, trans, y.shape[1]):
         top_count[part.output] = count = part.rows.counted * part.columns.counted
-        y[part.output] = _read(x[part.planes], part.rows, part.columns) / max(count, 1)
+        y[part.output] = (
+            _read(x[part.planes], part.rows, part.columns) / max(count, 1) if part.finite else np.nan
+        )
     return y, top_count
 
 
@@ -204,6 +208,8 @@ def _(
         dtrans[~np.isfinite(rois).all(1)] = np.nan
     for part in _deformed_bins(op, x, rois, rois_num, trans, dy.shape[1]):
         rows, columns = part.rows, part.columns
+        if not part.finite:
+            dtrans[part.shift] = np.nan
         if not rows.counted * columns.counted:
             continue
         share = dy[part.output] / (rows.counted * columns.counted)

@@ -87,7 +87,7 @@ struct Sample {
 
 // Whether a point is no more than `margin` beyond the first or last cell. NaN is not.
 ORTOPS_HD bool Counts(float point, int size, float margin) {
-  return point >= -margin && point <= static_cast<float>(size - 1) + margin;
+  return size > 0 && point >= -margin && point <= static_cast<float>(size - 1) + margin;
 }
 
 ORTOPS_HD Sample SampleAt(float point, int size) {
