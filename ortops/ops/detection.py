@@ -195,6 +195,7 @@ class DeformableAttention(Operator):
     conditions = [
         Require("level_shapes", "1 <= L <= 16", "1 to 16 levels"),
         Require("value", "S * H * D < 1 << 31", "fewer than 2^31 values for each image"),
+        Require("weights", "H * P < 1 << 24", "fewer than 2^24 samples for each query"),
         Require(
             "points_per_level",
             "len(points_per_level) == L or (len(points_per_level) == 0 and P % L == 0)",
@@ -208,6 +209,9 @@ class DeformableAttention(Operator):
     weights: str = Input("N Q H P", "The weight of each sample.")
     y: str = Output("N Q H*D", "The weighted sums.")
     points_per_level: Sequence[int] = attribute(
-        "How many of the P samples each level has; by default, equally many.", default=(), at_least=0
+        "How many of the P samples each level has; by default, equally many.",
+        default=(),
+        at_least=0,
+        at_most=1 << 24,
     )
     coordinates: Literal["unit", "grid"] = attribute("A level spans 0 to 1, or -1 to 1.", default="unit")

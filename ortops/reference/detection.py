@@ -200,9 +200,9 @@ def _sampled(level: Array, grid: Array) -> Array:
     """Samples [N, Q, H, P, D] of a level [N, height, width, H, D] at points [N, Q, H, P, 2]."""
     size = np.array(level.shape[2:0:-1], float32)
     padded = np.pad(level.astype(float), [(0, 0), (1, 1), (1, 1), (0, 0), (0, 0)])
-    places = np.clip(np.nan_to_num(((grid + 1) * size - 1) / 2), -2, size + 1)
+    places = np.clip(np.nan_to_num(((grid + 1) * size - 1) / 2), -2, size)
     images, _, heads, _ = np.indices(grid.shape[:4], sparse=True)
-    total = np.where(np.isfinite(grid).all(-1, keepdims=True), 0.0, np.nan)
+    total: Any = 0
     for step in np.ndindex(2, 2):
         cells = np.floor(places) + step
         columns, rows = np.moveaxis(np.clip(cells, -1, size).astype(int) + 1, -1, 0)
@@ -228,5 +228,6 @@ def _deformable_attention(
         _sampled(level.reshape(batch, *shape, heads, depth), grid)
         for level, shape, grid in zip(levels, level_shapes, grids, strict=True)
     ]
+    weights = np.where(np.isfinite(locations).all(-1), weights, np.nan)
     y = (np.concatenate(samples, axis=3) * weights[..., None]).sum(3)
     return (y.reshape(batch, weights.shape[1], heads * depth),)

@@ -1,0 +1,41 @@
+// Hands out the candidates among many scores best first, sorting little more than is asked for.
+#pragma once
+
+#include <memory>
+
+#include "ops/detection/geometry.h"
+
+namespace ortops::ORTOPS_ISA {
+
+// Row-major scores, fewer than 2^31. Positions count down the columns: `column * rows + row`.
+struct ScoreTable {
+  const float* data;
+  int rows, columns;
+  int skip_begin = 0, skip_end = 0;  // Columns to leave out.
+};
+
+class Ranking {
+ public:
+  // Gives at most `limit` candidates. `expected` guesses how many will be taken, and affects only speed.
+  Ranking(const ScoreTable& table, KeyRange candidates, int limit, int64_t expected)
+      : table_(table), unseen_(candidates), limit_(limit), wanted_(Greater<int64_t>(expected, 128)) {}
+
+  bool Next(Key& key) {
+    if (next_ == count_ && !Refill()) return false;
+    key = keys_[next_++];
+    return true;
+  }
+
+ private:
+  bool Refill();
+
+  ScoreTable table_;
+  KeyRange unseen_;
+  int64_t limit_, wanted_;
+  std::unique_ptr<Key[]> keys_;
+  int64_t next_ = 0, count_ = 0;
+};
+
+void SortKeys(Key* keys, size_t count);
+
+}  // namespace ortops::ORTOPS_ISA

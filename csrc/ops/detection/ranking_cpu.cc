@@ -1,0 +1,107 @@
+#include "cpu/simd.h"
+#include "ops/detection/ranking.h"
+
+#define VQSORT_ONLY_STATIC 1
+#include <hwy/contrib/sort/vqsort-inl.h>
+
+namespace ortops::ORTOPS_ISA {
+namespace {
+
+using Words = hn::RebindToUnsigned<Floats>;
+using Keys = hn::Repartition<Key, Floats>;
+
+// Collects every key of a range while narrowing it: a full buffer keeps its best `wanted` keys, and the range
+// then ends at the next one. Most scores are thus rejected by one comparison.
+class Sieve {
+ public:
+  static constexpr int kSlack = 2 * kLanes;
+
+  Sieve(KeyRange range, int64_t wanted, Key* buffer) : range_(range), wanted_(wanted), keys_(buffer) {}
+
+  void Add(const float* scores, int size, uint32_t position, uint32_t step) {
+    const Floats d;
+    const auto positions = hn::Mul(hn::Iota(Words(), 0), hn::Set(Words(), step));
+    const auto positions_at = [&](uint32_t at) {
+      return hn::Add(positions, hn::Set(Words(), position + at * step));
+    };
+    auto least = hn::Set(d, ScoreOf(range_.end));
+    const auto misses = [&](int at) { return hn::Lt(hn::LoadU(d, scores + at), least); };
+    int at = 0;
+    for (; size - at >= 4 * kLanes; at += 4 * kLanes) {
+      const auto first = hn::And(misses(at), misses(at + kLanes));
+      if (hn::AllTrue(d, hn::And(first, hn::And(misses(at + 2 * kLanes), misses(at + 3 * kLanes))))) continue;
+      for (int part = at; part < at + 4 * kLanes; part += kLanes) {
+        Store(hn::LoadU(d, scores + part), positions_at(part), hn::FirstN(Words(), kLanes));
+      }
+      least = hn::Set(d, ScoreOf(range_.end));
+    }
+    for (int part; (part = Lesser(size - at, kLanes)) > 0; at += part) {
+      const auto rest = hn::LoadNOr(hn::Set(d, -INFINITY), d, scores + at, part);
+      if (!hn::AllTrue(d, hn::Lt(rest, least))) Store(rest, positions_at(at), hn::FirstN(Words(), part));
+    }
+  }
+
+  int64_t count() const { return count_; }
+  Key end() const { return range_.end; }
+
+ private:
+  // KeyOf and KeyRange::Holds, for a vector.
+  HWY_INLINE void Store(FloatVector scores, hn::Vec<Words> positions, hn::Mask<Words> present) {
+    const Words w;
+    const auto bits = hn::BitCast(w, hn::Add(scores, hn::Zero(Floats())));
+    const auto negative = hn::BitCast(w, hn::BroadcastSignBit(hn::BitCast(Ints(), bits)));
+    auto ranks = hn::Xor(bits, hn::AndNot(negative, hn::Set(w, 0x7fffffff)));
+    ranks = hn::IfThenZeroElse(hn::RebindMask(w, hn::IsNaN(scores)), ranks);
+    const auto absent =
+        hn::VecFromMask(w, hn::Not(present));  // These get the greatest key, which no range holds.
+    ranks = hn::Or(ranks, absent);
+    positions = hn::Or(positions, absent);
+    const auto begin = hn::Set(Keys(), range_.begin), end = hn::Set(Keys(), range_.end);
+    int64_t count = count_;
+    for (const auto half :
+         {hn::InterleaveLower(w, positions, ranks), hn::InterleaveUpper(w, positions, ranks)}) {
+      const auto keys = hn::BitCast(Keys(), half);
+      const auto held = hn::AndNot(hn::Lt(keys, begin), hn::Lt(keys, end));
+      hn::StoreU(hn::Compress(keys, held), Keys(), keys_ + count);
+      count += hn::CountTrue(Keys(), held);
+    }
+    count_ = count;
+    if (count > 2 * wanted_) Narrow();
+  }
+
+  HWY_NOINLINE void Narrow() {
+    hn::VQSelectStatic(keys_, count_, wanted_, hwy::SortAscending());
+    range_.end = keys_[wanted_];
+    count_ = wanted_;
+  }
+
+  KeyRange range_;
+  int64_t wanted_, count_ = 0;
+  Key* keys_;
+};
+
+}  // namespace
+
+void SortKeys(Key* keys, size_t count) { hn::VQSortStatic(keys, count, hwy::SortAscending()); }
+
+bool Ranking::Refill() {
+  if (limit_ == 0 || unseen_.begin >= unseen_.end) return false;
+  const auto [data, rows, columns, skip_begin, skip_end] = table_;
+  const int64_t wanted = Lesser(wanted_, limit_);
+  keys_.reset(new Key[Lesser(2 * wanted, int64_t{rows} * columns) + Sieve::kSlack]);
+  Sieve sieve(unseen_, wanted, keys_.get());
+  for (int row = 0; row < rows; ++row) {
+    const float* scores = data + row * columns;
+    if (skip_begin > 0) sieve.Add(scores, skip_begin, row, rows);
+    if (skip_end < columns) sieve.Add(scores + skip_end, columns - skip_end, skip_end * rows + row, rows);
+  }
+  SortKeys(keys_.get(), sieve.count());
+  next_ = 0;
+  count_ = Lesser(sieve.count(), limit_);
+  limit_ -= count_;
+  unseen_.begin = sieve.end();
+  wanted_ = 8 * wanted;
+  return count_ > 0;
+}
+
+}  // namespace ortops::ORTOPS_ISA

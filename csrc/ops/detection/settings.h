@@ -1,0 +1,60 @@
+// What the attributes of the suppression operators ask for, in the terms that both devices work in.
+#pragma once
+
+#include "generated/detection.h"
+#include "ops/detection/geometry.h"
+
+namespace ortops {
+
+// No image has this many candidates.
+constexpr int kNoLimit = INT32_MAX;
+
+inline int LimitOf(int64_t count) {
+  return count < 0 || count > kNoLimit ? kNoLimit : static_cast<int>(count);
+}
+
+struct Selection {
+  KeyRange candidates;
+  int most_candidates;  // For each class.
+  int most_kept;        // For each class, and for each image where the operator merges its classes.
+  OverlapRule rule;
+};
+
+inline Selection SelectionOf(const MultiClassNms& op) {
+  return {KeyRange::Above(op.score_threshold), LimitOf(op.nms_top_k), LimitOf(op.keep_top_k),
+          OverlapRule{op.nms_threshold, op.nms_eta, op.normalized ? 0.0f : 1.0f, true}};
+}
+
+// Positive scores only decay, so those at or below post_threshold can be neither kept nor ranked before one
+// that is.
+inline Selection SelectionOf(const MatrixNms& op) {
+  const float least = op.score_threshold;
+  return {KeyRange::Above(least < 0 ? least : Greater(least, op.post_threshold)), LimitOf(op.nms_top_k),
+          LimitOf(op.keep_top_k), OverlapRule{0, 1, op.normalized ? 0.0f : 1.0f, false}};
+}
+
+inline Selection SelectionOf(const GenerateProposals& op) {
+  const auto limit = [](int64_t count) { return count > 0 ? LimitOf(count) : kNoLimit; };
+  const float extra = op.pixel_offset ? 1 : 0;
+  if (op.nms_threshold <= 0) return {{}, limit(op.pre_nms_top_n), kNoLimit, {INFINITY, 1, extra, false}};
+  return {{}, limit(op.pre_nms_top_n), limit(op.post_nms_top_n), {op.nms_threshold, op.nms_eta, extra, true}};
+}
+
+inline ProposalRule ProposalRuleOf(const GenerateProposals& op) {
+  return {op.pixel_offset ? 1.0f : 0.0f, Greater(op.min_size, 1.0f)};
+}
+
+inline Selection SelectionOf(const GreedyNms& op) {
+  const float threshold = op.iou_threshold ? *op.iou_threshold.as<float>() : 0;
+  if (!(0 <= threshold && threshold <= 1)) Refuse("iou_threshold", "a value from 0 to 1", threshold);
+  return {op.score_threshold ? KeyRange::Above(*op.score_threshold.as<float>()) : KeyRange{}, kNoLimit,
+          op.max_output ? LimitOf(Greater<int64_t>(*op.max_output.as<int64_t>(), 0)) : kNoLimit,
+          OverlapRule{threshold, 1, 0, false}};
+}
+
+inline BoxFormat FormatOf(const GreedyNms& op) {
+  if (op.box_format == GreedyNms::BoxFormat::kCorners) return BoxFormat::kCorners;
+  return op.box_format == GreedyNms::BoxFormat::kCenter ? BoxFormat::kCenter : BoxFormat::kOrdered;
+}
+
+}  // namespace ortops

@@ -1,0 +1,88 @@
+// The suppression core on the CPU: one candidate against a vector of earlier boxes at a time.
+#pragma once
+
+#include <vector>
+
+#include "cpu/simd.h"
+#include "ops/detection/geometry.h"
+
+namespace ortops::ORTOPS_ISA {
+
+class BoxList {
+ public:
+  int size() const { return size_; }
+
+  void Add(const SizedBox& box) {
+    const int lane = size_++ % kLanes;
+    if (lane == 0) blocks_.emplace_back();
+    Block& block = blocks_.back();
+    block.x1[lane] = box.x1;
+    block.y1[lane] = box.y1;
+    block.x2[lane] = box.x2;
+    block.y2[lane] = box.y2;
+    block.area[lane] = box.area;
+  }
+
+  // Calls visit(first, overlaps) for the boxes from each `first` on, until it returns true. Lanes past the
+  // end overlap by 0.
+  template <class Visit>
+  HWY_INLINE bool AnyOverlaps(const SizedBox& box, float extra_pixel, const Visit& visit) const {
+    const Floats d;
+    const auto x1 = hn::Set(d, box.x1), y1 = hn::Set(d, box.y1), x2 = hn::Set(d, box.x2),
+               y2 = hn::Set(d, box.y2);
+    const auto area = hn::Set(d, box.area), extra = hn::Set(d, extra_pixel);
+    const auto overlaps = [&](const Block& block) {
+      const auto left = hn::Load(d, block.x1), top = hn::Load(d, block.y1);
+      const auto right = hn::Load(d, block.x2), bottom = hn::Load(d, block.y2);
+      const auto width = hn::Add(hn::Sub(hn::Min(x2, right), hn::Max(x1, left)), extra);
+      const auto height = hn::Add(hn::Sub(hn::Min(y2, bottom), hn::Max(y1, top)), extra);
+      const auto shared = hn::Mul(width, height);
+      const auto either = hn::Sub(hn::Add(area, hn::Load(d, block.area)), shared);
+      const auto apart =
+          hn::Or(hn::Or(hn::Gt(left, x2), hn::Lt(right, x1)), hn::Or(hn::Gt(top, y2), hn::Lt(bottom, y1)));
+      return hn::IfThenZeroElse(apart, hn::Div(shared, either));
+    };
+    const Block* block = blocks_.data();
+    int first = 0;
+    for (; size_ - first >= kLanes; first += kLanes) {
+      if (visit(first, overlaps(*block++))) return true;
+    }
+    return first < size_ && visit(first, hn::IfThenElseZero(hn::FirstN(d, size_ - first), overlaps(*block)));
+  }
+
+ private:
+  struct alignas(sizeof(FloatVector)) Block {
+    float x1[kLanes], y1[kLanes], x2[kLanes], y2[kLanes], area[kLanes];
+  };
+
+  std::vector<Block> blocks_;
+  int size_ = 0;
+};
+
+// Greedy suppression among candidates that are offered best first.
+class Suppressor {
+ public:
+  explicit Suppressor(const OverlapRule& rule) : rule_(rule) {}
+
+  bool Keeps(const SizedBox& box) {
+    const Floats d;
+    const auto allowed = hn::Set(d, rule_.threshold);
+    const auto not_within = [&](int, FloatVector overlaps) {
+      return !hn::AllTrue(d, hn::Le(overlaps, allowed));
+    };
+    const auto above = [&](int, FloatVector overlaps) { return !hn::AllFalse(d, hn::Gt(overlaps, allowed)); };
+    if (rule_.nan_suppresses ? kept_.AnyOverlaps(box, rule_.extra, not_within)
+                             : kept_.AnyOverlaps(box, rule_.extra, above)) {
+      return false;
+    }
+    kept_.Add(box);
+    rule_.AfterKeeping();
+    return true;
+  }
+
+ private:
+  OverlapRule rule_;
+  BoxList kept_;
+};
+
+}  // namespace ortops::ORTOPS_ISA
