@@ -1,4 +1,191 @@
-#include "cpu/parallel.h"
-#include "cpu/simd.h"
+// RoiPool and its gradient.
 #include "generated/roi.h"
-#include "ops/roi/geometry.h"
+#include "ops/roi/walk.h"
+
+namespace ortops::ORTOPS_ISA {
+namespace {
+
+// The greater of the two, and `best` if `value` is NaN.
+template <class V>
+HWY_INLINE V KeepGreater(V best, V value) {
+#if HWY_ARCH_X86
+  return hn::Max(value, best);
+#else
+  return hn::IfThenElse(hn::Gt(value, best), value, best);
+#endif
+}
+
+// A box's table is the rows of each row of bins, then the columns of each column of bins.
+class BinSpans {
+ public:
+  using Entry = Span;
+  static constexpr bool kScatters = false;
+
+  template <class Op>
+  explicit BinSpans(const Op& op)
+      : rows_(op.pooled_height), columns_(op.pooled_width), scale_(op.spatial_scale) {}
+
+  float Scale(const PlacedBox&) const { return scale_; }
+  float MostTaps() const { return FLT_MAX; }
+  int64_t TableSize(const PlacedBox&, const Planes&) const { return rows_ + columns_; }
+
+  void FillTable(const PlacedBox& placed, const Planes& map, Span* table) const {
+    const CellBins down = MaxPoolBins(placed.box.y, scale_, rows_, map.height);
+    const CellBins across = MaxPoolBins(placed.box.x, scale_, columns_, map.width);
+    for (int i = 0; i < rows_; ++i) table[i] = down[i];
+    for (int j = 0; j < columns_; ++j) table[rows_ + j] = across[j];
+  }
+
+  Rectangle Extent(const Span* table, int64_t, const Rectangle&) const {
+    return {{table[0].begin, table[rows_ - 1].end}, {table[rows_].begin, table[rows_ + columns_ - 1].end}};
+  }
+
+ protected:
+  int rows_, columns_;
+  float scale_;
+};
+
+class MaxPooler : public BinSpans {
+ public:
+  using BinSpans::BinSpans;
+
+  template <class Block>
+  void Pool(const Block cells, const Span* table, int64_t, const Rectangle&, float* values) const {
+    const Span* across = table + rows_;
+    for (int i = 0; i < rows_; ++i, values += columns_ * Block::kChannels) {
+      int row = table[i].begin;
+      const int height = table[i].size();
+      if (height == 0) {
+        std::fill_n(values, columns_ * Block::kChannels, 0.0f);
+        continue;
+      }
+      // A fixed number of rows at a time leaves one short loop per bin, not two.
+      const int first = (height - 1) % 4 + 1;
+      if (first == 1) PoolRows<1, true>(cells, row, across, values);
+      if (first == 2) PoolRows<2, true>(cells, row, across, values);
+      if (first == 3) PoolRows<3, true>(cells, row, across, values);
+      if (first == 4) PoolRows<4, true>(cells, row, across, values);
+      for (row += first; row < table[i].end; row += 4) PoolRows<4, false>(cells, row, across, values);
+    }
+  }
+
+ private:
+  template <int kRows, bool kFirst, class Block>
+  HWY_INLINE void PoolRows(const Block& cells, int row, const Span* across, float* values) const {
+    const typename Block::Tag d;
+    const int64_t row_stride = cells.row_stride();
+    for (int j = 0, count = columns_; j < count; ++j, values += Block::kChannels) {
+      const Span span = across[j];
+      const auto start = hn::Set(d, span.size() > 0 ? -FLT_MAX : 0.0f);
+      typename Block::Vector best[Block::kVectors];
+      Unrolled<Block::kVectors>(
+          [&](int v) { best[v] = kFirst ? start : hn::LoadU(d, values + v * Block::kStep); });
+      float* const end = cells.At(row, span.end);
+      for (float* cell = cells.At(row, span.begin); cell != end; cell += Block::kColumnStride) {
+        Unrolled<kRows>([&](int r) {
+          Unrolled<Block::kVectors>(
+              [&](int v) { best[v] = KeepGreater(best[v], cells.Load(cell + r * row_stride, v)); });
+        });
+      }
+      Unrolled<Block::kVectors>([&](int v) { hn::StoreU(best[v], d, values + v * Block::kStep); });
+    }
+  }
+};
+
+class ArgmaxPooler : public BinSpans {
+ public:
+  using BinSpans::BinSpans;
+
+  template <class Block>
+  void Pool(const Block cells, const Span* table, int64_t, const Rectangle&, float* values) const {
+    for (int i = 0; i < rows_; ++i) {
+      for (int j = 0; j < columns_; ++j, values += Block::kChannels)
+        PoolBin(cells, {table[i], table[rows_ + j]}, values);
+    }
+  }
+
+ private:
+  template <class Block>
+  static HWY_INLINE void PoolBin(const Block& cells, const Rectangle bin, float* values) {
+    const typename Block::Tag d;
+    const auto bits = [d](int place) {
+      return hn::BitCast(d, hn::Set(hn::RebindToSigned<decltype(d)>(), place));
+    };
+    typename Block::Vector best[Block::kVectors], where[Block::kVectors];
+    Unrolled<Block::kVectors>([&](int v) { best[v] = hn::Set(d, -FLT_MAX), where[v] = bits(-1); });
+    for (int row = bin.rows.begin; row < bin.rows.end; ++row) {
+      for (int column = bin.columns.begin; column < bin.columns.end; ++column) {
+        const auto place = bits(row * cells.width + column);
+        Unrolled<Block::kVectors>([&](int v) {
+          const auto value = cells.Load(cells.At(row, column), v);
+          where[v] = hn::IfThenElse(hn::Gt(value, best[v]), place, where[v]);
+          best[v] = KeepGreater(best[v], value);
+        });
+      }
+    }
+    Unrolled<Block::kVectors>([&](int v) { hn::StoreU(where[v], d, values + v * Block::kStep); });
+  }
+};
+
+template <class Pooler, class Op, class Element>
+void PoolBoxes(const Op& op, const PlacedBoxes& boxes, Element* pooled, Context& context) {
+  const Grid grid{static_cast<int>(op.pooled_height), static_cast<int>(op.pooled_width), 1, 1, op.C, 1};
+  const Pooler pooler(op);
+  Walk(context, pooler, grid, boxes.finite, &op.x, pooled).Run();
+}
+
+template <class Index>
+void ScatterToWinners(const RoiPoolGrad& op, const PlacedBoxes& boxes, const Index* argmax,
+                      Context& context) {
+  const int64_t bins = op.pooled_height * op.pooled_width, cells = op.H * op.W;
+  const int64_t channels_per_task = Lesser<int64_t>(16, CeilDiv<int64_t>(1 << 16, cells));
+  const int64_t blocks = CeilDiv(op.C, channels_per_task);
+  const int64_t work_per_task = channels_per_task * (cells / 8 + op.R * bins / op.N) + 1;
+  ParallelRanges(
+      context, op.N * blocks, CeilDiv<int64_t>(1 << 14, work_per_task), [&](int64_t begin, int64_t end) {
+        for (int64_t task = begin; task < end; ++task) {
+          const int64_t image = task / blocks, first = task % blocks * channels_per_task;
+          const int64_t channels = Lesser(channels_per_task, op.C - first);
+          float* const planes = op.dx.as<float>() + (image * op.C + first) * cells;
+          std::fill_n(planes, channels * cells, 0.0f);
+          auto box = std::partition_point(boxes.finite.begin(), boxes.finite.end(),
+                                          [&](const PlacedBox& placed) { return placed.image < image; });
+          for (; box != boxes.finite.end() && box->image == image; ++box) {
+            const float* dy = op.dy.as<float>() + (box->row * op.C + first) * bins;
+            const Index* places = argmax + (box->row * op.C + first) * bins;
+            // Neighbouring bins often share a winner; going across channels keeps those additions apart.
+            for (int64_t bin = 0; bin < bins; ++bin) {
+              for (int64_t channel = 0; channel < channels; ++channel) {
+                const int64_t place = places[channel * bins + bin];
+                if (HWY_LIKELY(static_cast<uint64_t>(place) < static_cast<uint64_t>(cells))) {
+                  planes[channel * cells + place] += dy[channel * bins + bin];
+                } else if (place != -1) {
+                  Refuse(Text("argmax: row ", box->row), Text("places from -1 to ", cells - 1), place);
+                }
+              }
+            }
+          }
+        }
+      });
+}
+
+}  // namespace
+
+void Run(const RoiPool& op, Context& context) {
+  const PlacedBoxes boxes(op);
+  boxes.FillOtherRows(op.y, kNaN);
+  boxes.FillOtherRows(op.argmax, int64_t{-1});
+  PoolBoxes<MaxPooler>(op, boxes, op.y.as<float>(), context);
+  if (op.argmax) PoolBoxes<ArgmaxPooler>(op, boxes, op.argmax.as<int64_t>(), context);
+}
+
+void Run(const RoiPoolGrad& op, Context& context) {
+  const PlacedBoxes boxes(op);
+  if (op.dx.size() == 0) return;
+  if (op.argmax) return ScatterToWinners(op, boxes, op.argmax.as<int64_t>(), context);
+  const Scratch<int32_t> argmax(context, op.dy.size());
+  PoolBoxes<ArgmaxPooler>(op, boxes, argmax.data(), context);
+  ScatterToWinners(op, boxes, argmax.data(), context);
+}
+
+}  // namespace ortops::ORTOPS_ISA

@@ -1,0 +1,339 @@
+// The operators that average over bins, and their gradients: one engine, fed with different taps.
+#include <variant>
+
+#include "generated/roi.h"
+#include "ops/roi/taps.h"
+#include "ops/roi/walk.h"
+
+namespace ortops::ORTOPS_ISA {
+namespace {
+
+// A variant, not a template parameter, so that the engine is compiled once.
+using Taps = std::variant<CellMeanTaps, AlignedTaps, DeformedTaps>;
+
+// A box's table is the room for a list of rows and of columns, all lists of rows, then all lists of columns.
+// There is a list for each row and column of bins or, where offsets move them, for each bin of each class.
+class TapTables {
+ public:
+  using Entry = Tap;
+
+  TapTables(const Taps& taps, const Grid& grid)
+      : taps_(taps),
+        grid_(grid),
+        per_bin_(std::visit([](const auto& held) { return held.per_bin(); }, taps)),
+        row_lists_(per_bin_ ? grid.classes * grid.bins() : grid.rows),
+        column_lists_(per_bin_ ? grid.classes * grid.bins() : grid.columns) {}
+
+  float Scale(const PlacedBox& box) const {
+    return std::visit([&](const auto& taps) { return taps.Scale(box); }, taps_);
+  }
+  float MostTaps() const {
+    return std::visit([](const auto& taps) { return taps.MostTaps(); }, taps_);
+  }
+  int64_t TableSize(const PlacedBox& box, const Planes& map) const {
+    return 2 + row_lists_ * Room(box, Down(box, map)) + column_lists_ * Room(box, Across(box, map));
+  }
+
+  void FillTable(const PlacedBox& box, const Planes& map, Tap* table) const {
+    table[0].cell = Room(box, Down(box, map));
+    table[1].cell = Room(box, Across(box, map));
+    const auto rows = [&](int64_t index) { return TapList(RowList(table, index), table[0].cell - 1); };
+    const auto columns = [&](int64_t index) { return TapList(ColumnList(table, index), table[1].cell - 1); };
+    std::visit(
+        [&](const auto& taps) {
+          taps.Fill(box, Down(box, map), rows);
+          taps.Fill(box, Across(box, map), columns);
+        },
+        taps_);
+  }
+
+  Rectangle Extent(Tap* table, int64_t of_class, const Rectangle& bins) const {
+    Rectangle extent{{INT32_MAX, 0}, {INT32_MAX, 0}};
+    const auto widen = [](Span& span, const Tap* list) {
+      if (list->cell) span = {Lesser(span.begin, list[1].cell), Greater(span.end, list[list->cell].cell + 1)};
+    };
+    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* columns, int64_t) {
+      widen(extent.rows, rows);
+      widen(extent.columns, columns);
+    });
+    return extent;
+  }
+
+ protected:
+  // Calls visit(rows, columns, bin), counting bins from the start of the rectangle's first row.
+  template <class Visit>
+  HWY_INLINE void ForEachBin(Tap* table, int64_t of_class, const Rectangle bins, const Visit& visit) const {
+    for (int i = bins.rows.begin; i < bins.rows.end; ++i) {
+      for (int j = bins.columns.begin; j < bins.columns.end; ++j) {
+        const int64_t own = (of_class * grid_.rows + i) * grid_.columns + j;
+        visit(RowList(table, per_bin_ ? own : i), ColumnList(table, per_bin_ ? own : j),
+              int64_t{i - bins.rows.begin} * grid_.columns + j);
+      }
+    }
+  }
+
+  // Calls visit(cell, weight) for each tap of a bin, and end_row(weight) after those of one row.
+  // Columns go a fixed number at a time, so that their places and weights stay in registers.
+  template <class Block, class Visit>
+  static HWY_INLINE void ForColumnRuns(const Tap* columns, const Visit& visit) {
+    int count = columns++->cell;
+    for (; count > 4; count -= 4, columns += 4) visit(columns, std::integral_constant<int, 4>());
+    if (count > 2) {
+      count == 4 ? visit(columns, std::integral_constant<int, 4>())
+                 : visit(columns, std::integral_constant<int, 3>());
+    } else if (count > 0) {
+      count == 2 ? visit(columns, std::integral_constant<int, 2>())
+                 : visit(columns, std::integral_constant<int, 1>());
+    }
+  }
+
+ private:
+  Axis Down(const PlacedBox& box, const Planes& map) const {
+    return {box.box.y, grid_.rows, map.height, true};
+  }
+  Axis Across(const PlacedBox& box, const Planes& map) const {
+    return {box.box.x, grid_.columns, map.width, false};
+  }
+  int Room(const PlacedBox& box, const Axis& axis) const {
+    return 1 + std::visit([&](const auto& taps) { return taps.Capacity(box, axis); }, taps_);
+  }
+  static Tap* RowList(Tap* table, int64_t index) { return table + 2 + index * table[0].cell; }
+  Tap* ColumnList(Tap* table, int64_t index) const {
+    return RowList(table, row_lists_) + index * table[1].cell;
+  }
+
+  const Taps& taps_;
+  const Grid grid_;
+  const bool per_bin_;
+  const int64_t row_lists_, column_lists_;
+};
+
+class Gatherer : public TapTables {
+ public:
+  using TapTables::TapTables;
+  static constexpr bool kScatters = false;
+
+  template <class Block>
+  HWY_FLATTEN void Pool(const Block cells, Tap* table, int64_t of_class, const Rectangle& bins,
+                        float* values) const {
+    const typename Block::Tag d;
+    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* all_columns, int64_t bin) {
+      typename Block::Vector sum[Block::kVectors];
+      Unrolled<Block::kVectors>([&](int v) { sum[v] = hn::Zero(d); });
+      ForColumnRuns<Block>(all_columns, [&](const Tap* columns, auto count) {
+        for (const Tap *row = rows + 1, *end = row + rows->cell; row != end; ++row) {
+          Unrolled<Block::kVectors>([&](int v) {
+            const auto read = [&](int c) { return cells.Load(cells.At(row->cell, columns[c].cell), v); };
+            auto line = hn::Mul(read(0), hn::Set(d, columns[0].weight));
+            Unrolled<count - 1>(
+                [&](int c) { line = hn::MulAdd(read(c + 1), hn::Set(d, columns[c + 1].weight), line); });
+            sum[v] = hn::MulAdd(line, hn::Set(d, row->weight), sum[v]);
+          });
+        }
+      });
+      Unrolled<Block::kVectors>(
+          [&](int v) { hn::StoreU(sum[v], d, values + bin * Block::kChannels + v * Block::kStep); });
+    });
+  }
+};
+
+class Scatterer : public TapTables {
+ public:
+  using TapTables::TapTables;
+  static constexpr bool kScatters = true;
+
+  template <class Block>
+  HWY_FLATTEN void Pool(const Block cells, Tap* table, int64_t of_class, const Rectangle& bins,
+                        float* values) const {
+    const typename Block::Tag d;
+    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* all_columns, int64_t bin) {
+      typename Block::Vector dy[Block::kVectors];
+      Unrolled<Block::kVectors>(
+          [&](int v) { dy[v] = hn::LoadU(d, values + bin * Block::kChannels + v * Block::kStep); });
+      ForColumnRuns<Block>(all_columns, [&](const Tap* run, auto count) {
+        Tap columns[count];  // A copy, which the stores below cannot alias.
+        Unrolled<count>([&](int c) { columns[c] = run[c]; });
+        for (const Tap *next = rows + 1, *end = next + rows->cell; next != end; ++next) {
+          const Tap row = *next;
+          Unrolled<Block::kVectors>([&](int v) {
+            const auto share = hn::Mul(dy[v], hn::Set(d, row.weight));
+            Unrolled<count>([&](int c) {
+              float* part = cells.Part(cells.At(row.cell, columns[c].cell), v);
+              hn::StoreU(hn::MulAdd(share, hn::Set(d, columns[c].weight), hn::LoadU(d, part)), d, part);
+            });
+          });
+        }
+      });
+    });
+  }
+};
+
+void Average(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, const Tensor* levels, float* y,
+             Context& context) {
+  const Gatherer gatherer(taps, grid);
+  Walk(context, gatherer, grid, boxes.finite, levels, y).Run();
+}
+
+void Spread(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, const Tensor& dy, const Tensor& dx,
+            Context& context) {
+  if (dx.size() == 0) return;
+  // The walk clears the planes that it visits: the pooled channels of images that have boxes.
+  const int64_t cells = dx.shape[2] * dx.shape[3], channels = dx.shape[1];
+  auto box = boxes.finite.begin();
+  for (int64_t image = 0; image < dx.shape[0]; ++image) {
+    while (box != boxes.finite.end() && box->image < image) ++box;
+    const int64_t visited =
+        box != boxes.finite.end() && box->image == image ? grid.channels * grid.groups() : 0;
+    std::fill_n(dx.as<float>() + (image * channels + visited) * cells, (channels - visited) * cells, 0.0f);
+  }
+  const Scatterer scatterer(taps, grid);
+  Walk(context, scatterer, grid, boxes.finite, &dx, dy.as<float>()).Run();
+}
+
+template <class Op>
+Grid GridOf(const Op& op, int64_t channels, int64_t group_rows, int64_t group_columns, int64_t classes = 1) {
+  return {static_cast<int>(op.pooled_height),
+          static_cast<int>(op.pooled_width),
+          static_cast<int>(group_rows),
+          static_cast<int>(group_columns),
+          channels,
+          classes};
+}
+
+template <class Op>
+Grid PositionSensitiveGrid(const Op& op) {
+  return GridOf(op, op.output_channels, op.pooled_height, op.pooled_width);
+}
+
+template <class Op>
+Grid DeformableGrid(const Op& op) {
+  return GridOf(op, op.output_channels, op.group_size[0], op.group_size[1], op.trans ? op.K2 / 2 : 1);
+}
+
+// Calls visit(box, class, first), where `first` is the class's first element in a tensor shaped like y.
+template <class Visit>
+void ForEachClass(const Grid& grid, const PlacedBoxes& boxes, Context& context, const Visit& visit) {
+  const int64_t per_class = grid.channels / grid.classes * grid.bins();
+  const int64_t boxes_per_task = CeilDiv<int64_t>(1 << 16, per_class * grid.classes + 1);
+  ParallelRanges(context, boxes.finite.size(), boxes_per_task, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const PlacedBox& box = boxes.finite[index];
+      for (int64_t of_class = 0; of_class < grid.classes; ++of_class) {
+        visit(box, of_class, (box.row * grid.classes + of_class) * per_class);
+      }
+    }
+  });
+}
+
+void CountSamples(const DeformablePSRoiPool& op, const DeformedTaps& taps, const Grid& grid,
+                  const PlacedBoxes& boxes, Context& context) {
+  const auto counted = [](const DeformedSamples& samples, int size) {
+    int count = 0;
+    for (int index = 0; index < samples.count; ++index)
+      count += Counts(samples[index], size, samples.kMargin);
+    return count;
+  };
+  const int height = op.H, width = op.W;
+  ForEachClass(grid, boxes, context, [&](const PlacedBox& box, int64_t of_class, int64_t first) {
+    const DeformedBins down = taps.Bins({box.box.y, grid.rows, height, true});
+    const DeformedBins across = taps.Bins({box.box.x, grid.columns, width, false});
+    float* counts = op.top_count.as<float>() + first;
+    for (int i = 0; i < grid.rows; ++i) {
+      for (int j = 0; j < grid.columns; ++j) {
+        const auto shift = taps.ShiftOf(box.row, of_class, i, j);
+        counts[i * grid.columns + j] =
+            counted(down.Shifted(i, shift.y), height) * counted(across.Shifted(j, shift.x), width);
+      }
+    }
+    for (int64_t channel = 1; channel < grid.channels / grid.classes; ++channel) {
+      std::copy_n(counts, grid.bins(), counts + channel * grid.bins());
+    }
+  });
+}
+
+// Pools x with slopes in place of weights along one axis, and sums that against dy over each class's
+// channels.
+void AddShiftGradient(const DeformablePSRoiPoolGrad& op, bool vertical, const Grid& grid,
+                      const PlacedBoxes& boxes, Context& context) {
+  const Taps held =
+      DeformedTaps(op, vertical ? DeformedTaps::Use::kSlopesDown : DeformedTaps::Use::kSlopesAcross);
+  const DeformedTaps& taps = std::get<DeformedTaps>(held);
+  const Scratch<float> slopes(context, op.dy.size());
+  Average(held, grid, boxes, &op.x, slopes.data(), context);
+  const int64_t bins = grid.bins();
+  ForEachClass(grid, boxes, context, [&](const PlacedBox& box, int64_t of_class, int64_t first) {
+    const float* HWY_RESTRICT dy = op.dy.as<float>() + first;
+    float* sums = slopes.data() + first;
+    for (int64_t bin = 0; bin < bins; ++bin) sums[bin] *= dy[bin];
+    for (int64_t other = bins; other < grid.channels / grid.classes * bins; other += bins) {
+      for (int64_t bin = 0; bin < bins; ++bin) sums[bin] += sums[other + bin] * dy[other + bin];
+    }
+    const float factor = op.trans_std * taps.Bins({vertical ? box.box.y : box.box.x, 1, 1, vertical}).length;
+    float* dtrans = op.dtrans.as<float>() + vertical * taps.parts();
+    for (int i = 0; i < grid.rows; ++i) {
+      for (int j = 0; j < grid.columns; ++j) {
+        const float sum = *sums++;
+        if (sum != 0)
+          dtrans[taps.PlaceOf(box.row, of_class, i, j)] += sum * factor;  // The factor may be infinite.
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void Run(const PSRoiPool& op, Context& context) {
+  const PlacedBoxes boxes(op);
+  boxes.FillOtherRows(op.y, kNaN);
+  Average(CellMeanTaps(op), PositionSensitiveGrid(op), boxes, &op.x, op.y.as<float>(), context);
+}
+
+void Run(const PSRoiPoolGrad& op, Context& context) {
+  Spread(CellMeanTaps(op), PositionSensitiveGrid(op), PlacedBoxes(op), op.dy, op.dx, context);
+}
+
+void Run(const DeformablePSRoiPool& op, Context& context) {
+  const PlacedBoxes boxes(op);
+  if (op.y.size() == 0) return;
+  boxes.FillOtherRows(op.y, kNaN);
+  boxes.FillOtherRows(op.top_count, 0.0f);
+  const Taps taps = DeformedTaps(op, DeformedTaps::Use::kValues);
+  Average(taps, DeformableGrid(op), boxes, &op.x, op.y.as<float>(), context);
+  if (op.top_count) CountSamples(op, std::get<DeformedTaps>(taps), DeformableGrid(op), boxes, context);
+}
+
+void Run(const DeformablePSRoiPoolGrad& op, Context& context) {
+  const PlacedBoxes boxes(op);
+  const Grid grid = DeformableGrid(op);
+  Spread(DeformedTaps(op, DeformedTaps::Use::kScatter), grid, boxes, op.dy, op.dx, context);
+  if (!op.dtrans) return;
+  std::fill_n(op.dtrans.as<float>(), op.dtrans.size(), 0.0f);
+  boxes.FillOtherRows(op.dtrans, kNaN);
+  if (op.dy.size() == 0) return;
+  for (bool vertical : {false, true}) AddShiftGradient(op, vertical, grid, boxes, context);
+}
+
+void Run(const MultiLevelRoiAlign& op, Context& context) {
+  const PlacedBoxes boxes(op.rois, op.rois_num, op.N, [&](const Box& box) {
+    return LevelOf(box, op.level_areas.begin(), op.x.size(), op.pixel_offset);
+  });
+  boxes.FillOtherRows(op.y, kNaN);
+  const AlignedTaps taps{op.spatial_scales.begin(), static_cast<int>(op.sampling_ratio), op.aligned};
+  Average(taps, GridOf(op, op.C, 1, 1), boxes, op.x.data(), op.y.as<float>(), context);
+}
+
+void Run(const PSRoiAlign& op, Context& context) {
+  PlacedBoxes boxes(op);
+  const AlignedTaps taps{&op.spatial_scale, static_cast<int>(op.sampling_ratio), true};
+  const Grid grid = PositionSensitiveGrid(op);
+  Average(taps, grid, boxes, &op.x, op.y.as<float>(), context);
+  for (const PlacedBox& box : boxes.finite) {
+    const float down = taps.Bins(box, {box.box.y, grid.rows, 0, true}).step;
+    const float across = taps.Bins(box, {box.box.x, grid.columns, 0, false}).step;
+    if (op.sampling_ratio == 0 && (ceilf(down) == 0 || ceilf(across) == 0))
+      boxes.other_rows.push_back(box.row);
+  }
+  boxes.FillOtherRows(op.y, kNaN);
+}
+
+}  // namespace ortops::ORTOPS_ISA
