@@ -12,12 +12,13 @@ from ortops.library import get_library_path
 if TYPE_CHECKING:
     from ortops import exporters, models, ops, reference
     from ortops.session import InferenceSession
-    from ortops.shapes import infer_shapes
+    from ortops.shapes import infer_shapes, register_schemas
 
 _SUBMODULES = ("exporters", "models", "ops", "reference")
 _HOMES = {
     "InferenceSession": "session",
     "infer_shapes": "shapes",
+    "register_schemas": "shapes",
 }
 
 

@@ -45,7 +45,13 @@ class InferenceSession(onnxruntime.InferenceSession):
         if any(opset.domain in _EXTENSION_DOMAINS for opset in proto.opset_import):
             _register_extensions(options)
         del proto
-        super().__init__(source, options, providers or ["CPUExecutionProvider"], provider_options, **kwargs)
+        try:
+            super().__init__(
+                source, options, providers or ["CPUExecutionProvider"], provider_options, **kwargs
+            )
+        except Exception:
+            _explain_failure(source)
+            raise
 
 
 def _check_nodes(model: onnx.ModelProto) -> None:
@@ -56,6 +62,15 @@ def _check_nodes(model: onnx.ModelProto) -> None:
                 ops.parse(node)
             except OrtopsError as error:
                 raise OrtopsError(f"node '{node.name or node.output[0]}': {error}") from None
+
+
+def _explain_failure(source: str | bytes) -> None:
+    """Raises our own error for a wrong type or shape: ONNX Runtime's does not say what it expected."""
+    from ortops.shapes import write_shapes
+
+    write_shapes(
+        onnx.load_from_string(source) if isinstance(source, bytes) else load_model(source, weights=False)
+    )
 
 
 def _register_extensions(options: onnxruntime.SessionOptions) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from ortops.cli.doctor import doctor
 from ortops.cli.input_options import spread_inputs
+from ortops.cli.shapes import shapes
 from ortops.errors import OrtopsError
 
 app = typer.Typer(
@@ -16,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(shapes)
 app.command()(doctor)
 
 

@@ -13,7 +13,7 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
-from onnx import AttributeProto, TensorProto
+from onnx import AttributeProto, TensorProto, helper
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _LARGEST_INT = 2**63 - 1
@@ -120,6 +120,11 @@ class AttributeSpec:
         if self.is_list:
             return f"{self.length or 'a list of'} {noun}s {limited}".strip()
         return f"{'an' if self.element is int else 'a'} {noun} {limited}".strip()
+
+    def to_proto(self, value: Any) -> AttributeProto:
+        convert = int if self.element is bool else self.element
+        value = [convert(item) for item in value] if self.is_list else convert(value)
+        return helper.make_attribute(self.name, value, attr_type=self.onnx_type)
 
     def allows(self, value: Any) -> bool:
         if self.choices:

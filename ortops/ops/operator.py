@@ -67,9 +67,7 @@ class Operator:
         for spec in self.attribute_specs:
             value = getattr(self, spec.name)
             if value is not None:
-                convert = int if spec.element is bool else spec.element
-                value = [convert(item) for item in value] if spec.is_list else convert(value)
-                node.attribute.append(helper.make_attribute(spec.name, value, attr_type=spec.onnx_type))
+                node.attribute.append(spec.to_proto(value))
         return [node]
 
     def _names(self, specs: Sequence[TensorSpec]) -> list[str]:

@@ -2,4 +2,5 @@
 
 from ortops.shapes.graph import infer_shapes, write_shapes
 from ortops.shapes.rules import infer_outputs
+from ortops.shapes.schemas import register_schemas
 from ortops.shapes.sizes import Tensor

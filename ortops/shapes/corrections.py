@@ -26,8 +26,11 @@ class Node:
     inputs: list[Tensor | None]
     constraints: Constraints
 
+    def has_input(self, index: int) -> bool:
+        return any(self.inputs[index : index + 1])
+
     def input(self, index: int) -> Tensor:
-        return (self.inputs[index] if index < len(self.inputs) else None) or Tensor()
+        return next(filter(None, self.inputs[index : index + 1]), Tensor())
 
     def attribute(self, name: str, default: Any = None) -> Any:
         given = (onnx.helper.get_attribute_value(each) for each in self.proto.attribute if each.name == name)
@@ -35,9 +38,7 @@ class Node:
 
     def integers(self, index: int, name: str, default: Any = None) -> Any:
         """An operand that newer opsets take as an input and older ones as an attribute. None if unknown."""
-        if index < len(self.inputs) and self.inputs[index]:
-            return self.input(index).elements()
-        return self.attribute(name, default)
+        return self.input(index).elements() if self.has_input(index) else self.attribute(name, default)
 
 
 Correction = Callable[[Node, Tensor], Tensor]
@@ -260,12 +261,25 @@ def _resize(node: Node, output: Tensor) -> Tensor:
 
 @_corrects("MaxPool AveragePool LpPool")
 def _pool(node: Node, output: Tensor) -> Tensor:
-    # In `ceil_mode` a last window that starts in the padding is dropped.
-    reach = max(node.attribute("pads", [0])) + max(node.attribute("strides", [1]))
-    if output.shape and node.attribute("ceil_mode") and reach > min(node.attribute("kernel_shape")):
-        spatial = (size if isinstance(size, int) else unknown() for size in output.shape[2:])
-        return output.with_shape([*output.shape[:2], *spatial])
-    return output
+    before, kernel = node.input(0).shape, node.attribute("kernel_shape")
+    if output.shape is None or before is None:
+        return output
+    ones, pads = [1] * len(kernel), node.attribute("pads", [0, 0] * len(kernel))
+    steps = zip(kernel, node.attribute("strides", ones), node.attribute("dilations", ones), strict=True)
+    is_same = node.attribute("auto_pad", b"").startswith(b"SAME")
+    shape = list(output.shape)
+    for axis, (taps, stride, dilation) in enumerate(steps):
+        size, (head, tail), window = before[axis + 2], pads[axis :: len(kernel)], (taps - 1) * dilation + 1
+        # ONNX Runtime departs from the specification in the first two cases.
+        if is_same:
+            is_doubtful = dilation > 1
+        elif isinstance(size, int):
+            is_doubtful = size + head + tail < window
+        else:  # A last window that starts in the padding is dropped.
+            is_doubtful = node.attribute("ceil_mode") and tail + stride > window
+        if is_doubtful:
+            shape[axis + 2] = unknown()
+    return output.with_shape(shape)
 
 
 @_corrects("RoiAlign MaxRoiPool")

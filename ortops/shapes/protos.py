@@ -3,13 +3,15 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
 from ortops.shapes.sizes import MAX_VALUES, Size, Tensor, is_unknown, symbol, text, unknown
 
 INTEGERS = (TensorProto.INT32, TensorProto.INT64)
-_READ_TYPES = (*INTEGERS, TensorProto.BOOL, TensorProto.FLOAT, TensorProto.DOUBLE)
+# Integers may be sizes or axes, booleans a loop's condition, floats a range or the scales of a Resize.
+_LONGEST_READ = {**dict.fromkeys(INTEGERS, MAX_VALUES), TensorProto.BOOL: 1, TensorProto.FLOAT: 5}
 # Exporters write these for every free size, without meaning that the sizes are equal.
 _NO_NAMES = ("", "?", "*", "-1", "None")
 
@@ -33,10 +35,23 @@ def _read_size(dim: onnx.TensorShapeProto.Dimension) -> Size:
 
 def read_constant(proto: TensorProto) -> Tensor:
     tensor = Tensor(proto.data_type, tuple(proto.dims))
-    is_short = len(proto.dims) <= 1 and math.prod(proto.dims) <= MAX_VALUES
-    if is_short and proto.data_type in _READ_TYPES and proto.data_location != TensorProto.EXTERNAL:
+    is_short = len(proto.dims) <= 1 and math.prod(proto.dims) <= _LONGEST_READ.get(proto.data_type, -1)
+    if is_short and proto.data_location != TensorProto.EXTERNAL:
         return replace(tensor, values=tuple(numpy_helper.to_array(proto).ravel().tolist()))
     return tensor
+
+
+def read_constant_node(node: onnx.NodeProto) -> Tensor:
+    [attribute] = node.attribute
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.SparseTensorProto):
+        return Tensor(value.values.data_type, tuple(value.dims))
+    if not isinstance(value, TensorProto):
+        kind = attribute.name.removeprefix("value_").removesuffix("s")
+        value = numpy_helper.from_array(
+            np.array(value, {"int": np.int64, "float": np.float32}.get(kind, object))
+        )
+    return read_constant(value)
 
 
 def write_type(tensor: Tensor, proto: onnx.TypeProto) -> None:

@@ -44,8 +44,12 @@ class Tensor:
         return self.values
 
 
-def symbol(name: str) -> sympy.Symbol:
-    return sympy.Symbol(name, integer=True, nonnegative=True)
+class Invented(sympy.Symbol):
+    """A symbol that the model's author did not choose."""
+
+
+def symbol(name: str, kind: type = sympy.Symbol) -> sympy.Symbol:
+    return kind(name, integer=True, nonnegative=True)
 
 
 def unknown() -> sympy.Dummy:
@@ -106,6 +110,11 @@ class Constraints:
         )
         self.least: ChainMap[Size, int] = outer.least.new_child() if outer else ChainMap()
 
+    def note_size(self, size: Size, positive: bool = False) -> None:
+        """A formula that is some tensor's size is not negative, whatever it looks like."""
+        if not isinstance(size, int):
+            self.least[size] = max(positive, self.least.get(size, 0))
+
     def is_at_least(self, size: Size, bound: int) -> bool:
         """Whether it is certain to be. `bound` is 0 or 1."""
         if isinstance(size, int):
@@ -129,14 +138,15 @@ class Constraints:
         return replace(tensor, shape=tuple(map(self.resolve, tensor.shape)), values=values)
 
     def equate(self, first: Size, second: Size) -> bool:
-        """Records that two sizes are equal, preferring the first one's name. False if they cannot be."""
+        """Records that two sizes are equal, or gives False. The model's own names win, then the first."""
         first, second = self.resolve(first), self.resolve(second)
         if first == second:
             return True
         difference = plain(first - second)
         if isinstance(difference, int) or difference.is_zero is False:
             return False
-        pairs = sorted([(second, first), (first, second)], key=lambda pair: not is_unknown(pair[0]))
+        pairs = [(second, first), (first, second)]
+        pairs.sort(key=lambda pair: (not is_unknown(pair[0]), not isinstance(pair[0], Invented)))
         for name, value in pairs:
             if isinstance(name, sympy.Symbol) and not sympy.sympify(value).has(name):
                 if is_unknown(name) or not is_unknown(value):
@@ -149,6 +159,7 @@ class Constraints:
         factor, name = term.as_coeff_Mul()
         if not name.is_Symbol:
             return True
-        solution = -constant / factor
-        self.replacements[name] = plain(solution)
-        return bool(solution.is_Integer)
+        solution = plain(-constant / factor)
+        if isinstance(solution, int):
+            self.replacements[name] = solution
+        return isinstance(solution, int)
