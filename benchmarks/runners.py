@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from benchmarks.workloads import Arrays, Runner, Workload
+from benchmarks.workloads import Arrays, Peer, Runner, Workload
 
 
 def onnx_model(
@@ -73,13 +73,36 @@ def in_openvino(build: Callable[..., Any], inputs: Sequence[Any], threads: int) 
     openvino = import_openvino()
     parameters = [openvino.opset13.parameter(array.shape, array.dtype) for array in inputs]
     model = openvino.Model(build(openvino.opset13, *parameters).outputs(), parameters)
+    return _compile_in_openvino(model, inputs, threads)
+
+
+def _compile_in_openvino(model: Any, inputs: Sequence[Any], threads: int) -> Runner:
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
         "ENABLE_CPU_PINNING": False,
     }
-    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    request = import_openvino().Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(list(inputs), share_inputs=True, share_outputs=True).to_tuple()
+
+
+def standard_peers(spell: Callable[[Arrays], tuple[list[Any], Arrays, Arrays]]) -> dict[str, Peer]:
+    """The peers that run a graph of standard nodes. `spell` gives its nodes, inputs and constants."""
+
+    def onnxruntime(inputs: Arrays, _attributes: Any, threads: int) -> Runner:
+        nodes, feeds, constants = spell(inputs)
+        return in_onnxruntime(nodes, feeds, threads, constants=constants)
+
+    def openvino(inputs: Arrays, _attributes: Any, threads: int) -> Runner:
+        nodes, feeds, constants = spell(inputs)
+        model = (
+            import_openvino()
+            .Core()
+            .read_model(onnx_model(nodes, feeds, ["y"], constants).SerializeToString())
+        )
+        return _compile_in_openvino(model, list(feeds.values()), threads)
+
+    return {"onnxruntime": onnxruntime, "openvino": openvino}
 
 
 def in_torch(function: Callable[..., Any], inputs: Sequence[Any], threads: int) -> Runner:
