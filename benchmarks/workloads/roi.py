@@ -111,29 +111,23 @@ def _deformable_in_openvino(inputs: Arrays, a: Attributes, threads: int) -> Runn
 
 
 def _deformable_in_paddle2(inputs: Arrays, a: Attributes, threads: int) -> Runner:
-    """Runs the one legacy operator, or its gradient, on tensors that already sit in a scope."""
     import paddle
-    from paddle.base import core
-    from paddle.base.op import Operator
 
-    core.set_num_threads(threads)
-    scope, place = core.Scope(), paddle.CPUPlace()
     x, rois, counts = _paddle_inputs(inputs, inputs["x"])
-    given = {"Input": x, "ROIs": rois, "Trans": inputs["trans"], "Output@GRAD": inputs.get("dy", x)}
-    for name in [*given, "Output", "TopCount", "Input@GRAD", "Trans@GRAD"]:
-        tensor = scope.var(name).get_tensor()
-        if name in given:
-            tensor.set(given[name], place)
-    scope.var("ROIs").get_tensor().set_recursive_sequence_lengths([counts.tolist()])
+    x, trans = (paddle.to_tensor(array, stop_gradient="dy" not in inputs) for array in (x, inputs["trans"]))
+    rois = paddle.to_tensor(rois)
+    rois.get_tensor().set_recursive_sequence_lengths([counts.tolist()])
     settings = {name: value for name, value in a.items() if name != "output_channels"}
     settings |= {"no_trans": False, "output_dim": a["output_channels"], "part_size": list(_grid(a))}
-    slots = {name: name for name in ["Input", "ROIs", "Trans", "Output", "TopCount"]}
-    operator, results = Operator("deformable_psroi_pooling", **slots, **settings), ["Output"]
-    if "dy" in inputs:
-        operator.run(scope, place)
-        operator, results = core.Operator.backward(operator, set()), ["Input@GRAD", "Trans@GRAD"]
-    tensors = [scope.var(name).get_tensor() for name in results]
-    return lambda: operator.run(scope, place) or tensors
+
+    def pool() -> Any:
+        flat = [item for pair in settings.items() for item in pair]
+        return paddle._legacy_C_ops.deformable_psroi_pooling(x, rois, trans, *flat)[1]
+
+    if "dy" not in inputs:
+        return in_paddle(pool, [], threads)
+    y = pool()
+    return in_paddle(lambda dy: paddle.grad(y, [x, trans], dy, retain_graph=True), [inputs["dy"]], threads)
 
 
 def _align_inputs(inputs: Arrays) -> Arrays:

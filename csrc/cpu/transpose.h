@@ -47,41 +47,45 @@ HWY_INLINE void TransposeTile(const float* from, int64_t from_stride, float* to,
   for (int column = 0; column < kLanes; ++column, to += to_stride) hn::StoreU(v[column], Floats(), to);
 }
 
-// The same for at most kLanes rows and columns. It touches nothing else.
-inline void TransposePart(const float* from, int64_t from_stride, float* to, int64_t to_stride, int rows,
-                          int columns) {
-  if (rows * columns <= 2 * kLanes) {
+// The same for at most kLanes rows and columns. With kPad, zeros fill each row of `to` up to kLanes.
+template <bool kPad = false>
+HWY_INLINE void TransposePart(const float* from, int64_t from_stride, float* to, int64_t to_stride, int rows,
+                              int columns) {
+  const Floats d;
+  if (rows == kLanes && columns == kLanes) return TransposeTile(from, from_stride, to, to_stride);
+  if (!kPad && rows * columns <= 2 * kLanes) {
     for (int row = 0; row < rows; ++row) {
-      for (int column = 0; column < columns; ++column)
+      for (int column = 0; column < columns; ++column) {
         to[column * to_stride + row] = from[row * from_stride + column];
+      }
     }
     return;
   }
-  const Floats d;
   FloatVector v[kLanes];
   HWY_UNROLL(16)
-  for (int row = 0; row < kLanes; ++row)
-    v[row] = row < rows ? hn::LoadN(d, from + row * from_stride, columns) : hn::Zero(d);
+  for (int row = 0; row < kLanes; ++row) {
+    v[row] = row >= rows         ? hn::Zero(d)
+             : columns == kLanes ? hn::LoadU(d, from + row * from_stride)
+                                 : hn::LoadN(d, from + row * from_stride, columns);
+  }
   Transpose(v);
   HWY_UNROLL(16)
   for (int column = 0; column < kLanes; ++column) {
-    if (column < columns) hn::StoreN(v[column], d, to + column * to_stride, rows);
+    if (column < columns) hn::StoreN(v[column], d, to + column * to_stride, kPad ? kLanes : rows);
   }
 }
 
 // The same for any number of rows and columns.
 inline void TransposeMatrix(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                             int64_t rows, int64_t columns) {
+  if ((rows == 1 && to_stride == 1) || (columns == 1 && from_stride == 1)) {
+    std::copy_n(from, rows * columns, to);
+    return;
+  }
   for (int64_t column = 0; column < columns; column += kLanes) {
     for (int64_t row = 0; row < rows; row += kLanes) {
-      const float* source = from + row * from_stride + column;
-      float* target = to + column * to_stride + row;
-      if (row + kLanes <= rows && column + kLanes <= columns) {
-        TransposeTile(source, from_stride, target, to_stride);
-      } else {
-        TransposePart(source, from_stride, target, to_stride, std::min<int64_t>(rows - row, kLanes),
-                      std::min<int64_t>(columns - column, kLanes));
-      }
+      TransposePart(from + row * from_stride + column, from_stride, to + column * to_stride + row, to_stride,
+                    std::min<int64_t>(rows - row, kLanes), std::min<int64_t>(columns - column, kLanes));
     }
   }
 }

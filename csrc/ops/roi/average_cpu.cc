@@ -52,29 +52,37 @@ class TapTables {
     const auto widen = [](Span& span, const Tap* list) {
       if (list->cell) span = {Lesser(span.begin, list[1].cell), Greater(span.end, list[list->cell].cell + 1)};
     };
-    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* columns, int64_t) {
+    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* columns, int, int, int) {
       widen(extent.rows, rows);
       widen(extent.columns, columns);
     });
     return extent;
   }
 
+  void Prefetch(Tap* table, int64_t of_class, const Rectangle& bins) const {
+    ForEachBin(table, of_class, bins, [](const Tap* rows, const Tap* columns, int, int, int) {
+      __builtin_prefetch(rows);
+      __builtin_prefetch(columns);
+    });
+  }
+
  protected:
-  // Calls visit(rows, columns, bin), counting bins from the start of the rectangle's first row.
+  // Calls visit(rows, columns, i, j, bin), counting `bin` from the start of the rectangle's first row.
   template <class Visit>
   HWY_INLINE void ForEachBin(Tap* table, int64_t of_class, const Rectangle bins, const Visit& visit) const {
+    const int width = grid_.columns, row_step = per_bin_ ? table[0].cell : 0, column_step = table[1].cell;
     for (int i = bins.rows.begin; i < bins.rows.end; ++i) {
-      for (int j = bins.columns.begin; j < bins.columns.end; ++j) {
-        const int64_t own = (of_class * grid_.rows + i) * grid_.columns + j;
-        visit(RowList(table, per_bin_ ? own : i), ColumnList(table, per_bin_ ? own : j),
-              int64_t{i - bins.rows.begin} * grid_.columns + j);
+      const int64_t own = (of_class * grid_.rows + i) * width + bins.columns.begin;
+      const Tap* rows = RowList(table, per_bin_ ? own : i);
+      const Tap* columns = ColumnList(table, per_bin_ ? own : bins.columns.begin);
+      for (int j = bins.columns.begin; j < bins.columns.end; ++j, rows += row_step, columns += column_step) {
+        visit(rows, columns, i, j, (i - bins.rows.begin) * width + j);
       }
     }
   }
 
-  // Calls visit(cell, weight) for each tap of a bin, and end_row(weight) after those of one row.
-  // Columns go a fixed number at a time, so that their places and weights stay in registers.
-  template <class Block, class Visit>
+  // Calls visit(taps, count) with constant counts, so that a run's places and weights stay in registers.
+  template <class Visit>
   static HWY_INLINE void ForColumnRuns(const Tap* columns, const Visit& visit) {
     int count = columns++->cell;
     for (; count > 4; count -= 4, columns += 4) visit(columns, std::integral_constant<int, 4>());
@@ -114,13 +122,14 @@ class Gatherer : public TapTables {
   static constexpr bool kScatters = false;
 
   template <class Block>
-  HWY_FLATTEN void Pool(const Block cells, Tap* table, int64_t of_class, const Rectangle& bins,
-                        float* values) const {
+  HWY_FLATTEN void Pool(const Block block, Tap* table, int64_t of_class, const Rectangle& bins,
+                        const BinValues<Block> values) const {
     const typename Block::Tag d;
-    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* all_columns, int64_t bin) {
+    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* all_columns, int i, int j, int bin) {
+      const Block cells = block.ForBin(i, j);
       typename Block::Vector sum[Block::kVectors];
       Unrolled<Block::kVectors>([&](int v) { sum[v] = hn::Zero(d); });
-      ForColumnRuns<Block>(all_columns, [&](const Tap* columns, auto count) {
+      ForColumnRuns(all_columns, [&](const Tap* columns, auto count) {
         for (const Tap *row = rows + 1, *end = row + rows->cell; row != end; ++row) {
           Unrolled<Block::kVectors>([&](int v) {
             const auto read = [&](int c) { return cells.Load(cells.At(row->cell, columns[c].cell), v); };
@@ -131,8 +140,7 @@ class Gatherer : public TapTables {
           });
         }
       });
-      Unrolled<Block::kVectors>(
-          [&](int v) { hn::StoreU(sum[v], d, values + bin * Block::kChannels + v * Block::kStep); });
+      Unrolled<Block::kVectors>([&](int v) { values.Store(bin, v, sum[v]); });
     });
   }
 };
@@ -143,14 +151,14 @@ class Scatterer : public TapTables {
   static constexpr bool kScatters = true;
 
   template <class Block>
-  HWY_FLATTEN void Pool(const Block cells, Tap* table, int64_t of_class, const Rectangle& bins,
-                        float* values) const {
+  HWY_FLATTEN void Pool(const Block block, Tap* table, int64_t of_class, const Rectangle& bins,
+                        const BinValues<Block> values) const {
     const typename Block::Tag d;
-    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* all_columns, int64_t bin) {
+    ForEachBin(table, of_class, bins, [&](const Tap* rows, const Tap* all_columns, int i, int j, int bin) {
+      const Block cells = block.ForBin(i, j);
       typename Block::Vector dy[Block::kVectors];
-      Unrolled<Block::kVectors>(
-          [&](int v) { dy[v] = hn::LoadU(d, values + bin * Block::kChannels + v * Block::kStep); });
-      ForColumnRuns<Block>(all_columns, [&](const Tap* run, auto count) {
+      Unrolled<Block::kVectors>([&](int v) { dy[v] = values.Load(bin, v); });
+      ForColumnRuns(all_columns, [&](const Tap* run, auto count) {
         Tap columns[count];  // A copy, which the stores below cannot alias.
         Unrolled<count>([&](int c) { columns[c] = run[c]; });
         for (const Tap *next = rows + 1, *end = next + rows->cell; next != end; ++next) {

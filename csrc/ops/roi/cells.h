@@ -5,9 +5,7 @@
 // where they lie, with vectors of one lane.
 #pragma once
 
-#include <cstring>
-
-#include "cpu/transpose.h"
+#include "cpu/simd.h"
 #include "ops/roi/geometry.h"
 
 namespace ortops::ORTOPS_ISA {
@@ -25,32 +23,6 @@ struct Planes {
   int64_t cells() const { return int64_t{height} * width; }
 };
 
-// Each cell has kVectors vectors of type D.
-template <class D, int kVectorCount>
-struct Cells {
-  using Tag = D;
-  using Vector = hn::Vec<D>;
-  static constexpr int kVectors = kVectorCount;
-  static constexpr int kStep = HWY_MAX_LANES_D(D);
-  static constexpr int kChannels = kVectors * kStep;
-  static constexpr bool kPacked = kStep > 1;
-  static constexpr int64_t kColumnStride = kPacked ? kChannels : 1;
-
-  float* data;
-  int width;
-  int64_t plane_stride;
-
-  int64_t row_stride() const { return width * kColumnStride; }
-  float* At(int row, int column) const { return data + row * row_stride() + column * kColumnStride; }
-  float* Part(float* cell, int vector) const { return cell + vector * (kPacked ? kStep : plane_stride); }
-  Vector Load(float* cell, int vector) const { return hn::LoadU(D(), Part(cell, vector)); }
-};
-
-template <int kVectors>
-using PackedCells = Cells<Floats, kVectors>;
-template <int kChannels>
-using PlanarCells = Cells<hn::CappedTag<float, 1>, kChannels>;
-
 // Calls body(0) .. body(kCount - 1) without a loop, so that arrays indexed by it stay in registers.
 template <int kCount, class Body>
 HWY_INLINE void Unrolled(const Body& body) {
@@ -58,58 +30,70 @@ HWY_INLINE void Unrolled(const Body& body) {
   for (int index = 0; index < kCount; ++index) body(index);
 }
 
-// Moves planes to and from the packed layout [H][W][channels], in tiles of kLanes consecutive cells.
-class Packing {
- public:
-  static int64_t Tiles(int64_t cells) { return CeilDiv<int64_t>(cells, kLanes); }
+template <class D, int kVectorCount>
+struct ChannelBlock {
+  using Tag = D;
+  using Vector = hn::Vec<D>;
+  static constexpr int kVectors = kVectorCount;
+  static constexpr int kStep = HWY_MAX_LANES_D(D);
+  static constexpr int kChannels = kVectors * kStep;
+};
 
-  // With `blank`, tiles start as zeros instead of the planes' values. `ready` has a byte for each tile.
-  Packing(const Planes& planes, int channels, float* packed, uint8_t* ready, bool blank)
-      : planes_(planes), channels_(channels), packed_(packed), ready_(ready), blank_(blank) {
-    std::memset(ready_, 0, Tiles(planes_.cells()));
+// The planes of one group of bins, repacked as [H][W][kChannels].
+template <int kVectors>
+struct PackedCells : ChannelBlock<Floats, kVectors> {
+  static constexpr int64_t kColumnStride = kVectors * kLanes;
+  float* data;
+  int width;
+
+  PackedCells ForBin(int, int) const { return *this; }
+  float* At(int row, int column) const { return data + (row * width + column) * kColumnStride; }
+  float* Part(float* cell, int vector) const { return cell + vector * kLanes; }
+  FloatVector Load(float* cell, int vector) const { return hn::Load(Floats(), Part(cell, vector)); }
+};
+
+// The planes of all groups, where they lie.
+template <int kChannels>
+struct PlanarCells : ChannelBlock<hn::CappedTag<float, 1>, kChannels> {
+  static constexpr int64_t kColumnStride = 1;
+  float* data;
+  int width;
+  int64_t cells, channel_stride;
+  const int* row_planes;  // A bin reads the plane row_planes[i] + column_planes[j] of each channel.
+  const int* column_planes;
+
+  PlanarCells ForBin(int i, int j) const {
+    PlanarCells moved = *this;
+    moved.data += (row_planes[i] + column_planes[j]) * cells;
+    return moved;
   }
-
-  void PackAll() {
-    for (int64_t tile = 0; tile < Tiles(planes_.cells()); ++tile) Pack(tile);
+  float* At(int row, int column) const { return data + row * width + column; }
+  float* Part(float* cell, int channel) const { return cell + channel * channel_stride; }
+  auto Load(float* cell, int channel) const {
+    return hn::LoadU(hn::CappedTag<float, 1>(), Part(cell, channel));
   }
+};
 
-  void Pack(const Rectangle& area) {
-    if (area.columns.size() <= 0) return;
-    for (int64_t row = area.rows.begin; row < area.rows.end; ++row) {
-      const int64_t last = (row * planes_.width + area.columns.end - 1) / kLanes;
-      for (int64_t tile = (row * planes_.width + area.columns.begin) / kLanes; tile <= last; ++tile) {
-        if (!ready_[tile]) Pack(tile);
-      }
-    }
+// One box's values, laid out [bin][channel].
+template <class Block>
+struct BinValues {
+  float* data;
+  // Memory of the same size that is needed soon. Fetching it a line per vector hides the wait for it.
+  const float* upcoming;
+
+  auto Load(int64_t bin, int vector) const {
+    return hn::LoadU(typename Block::Tag(), data + Fetch(bin, vector));
   }
-
-  // Writes back the tiles that were packed.
-  void Unpack() const {
-    for (int64_t tile = 0; tile < Tiles(planes_.cells()); ++tile) {
-      if (!ready_[tile]) continue;
-      TransposeMatrix(Packed(tile), channels_, planes_.first + tile * kLanes, planes_.stride, Length(tile),
-                      planes_.count);
-    }
+  void Store(int64_t bin, int vector, typename Block::Vector value) const {
+    hn::StoreU(value, typename Block::Tag(), data + Fetch(bin, vector));
   }
 
  private:
-  float* Packed(int64_t tile) const { return packed_ + tile * kLanes * channels_; }
-  int64_t Length(int64_t tile) const { return std::min<int64_t>(kLanes, planes_.cells() - tile * kLanes); }
-
-  void Pack(int64_t tile) {
-    ready_[tile] = 1;
-    // Unused lanes are cleared too: stray denormals in them would be slow.
-    if (blank_ || planes_.count < channels_) std::fill_n(Packed(tile), kLanes * channels_, 0.0f);
-    if (blank_) return;
-    TransposeMatrix(planes_.first + tile * kLanes, planes_.stride, Packed(tile), channels_, planes_.count,
-                    Length(tile));
+  int64_t Fetch(int64_t bin, int vector) const {
+    const int64_t offset = bin * Block::kChannels + vector * Block::kStep;
+    if (Block::kStep > 1 && vector * Block::kStep % 16 == 0) __builtin_prefetch(upcoming + offset, 0, 2);
+    return offset;
   }
-
-  Planes planes_;
-  int channels_;
-  float* packed_;
-  uint8_t* ready_;
-  bool blank_;
 };
 
 }  // namespace ortops::ORTOPS_ISA

@@ -40,6 +40,8 @@ class BinSpans {
     return {{table[0].begin, table[rows_ - 1].end}, {table[rows_].begin, table[rows_ + columns_ - 1].end}};
   }
 
+  void Prefetch(const Span*, int64_t, const Rectangle&) const {}
+
  protected:
   int rows_, columns_;
   float scale_;
@@ -50,36 +52,35 @@ class MaxPooler : public BinSpans {
   using BinSpans::BinSpans;
 
   template <class Block>
-  void Pool(const Block cells, const Span* table, int64_t, const Rectangle&, float* values) const {
+  void Pool(const Block cells, const Span* table, int64_t, const Rectangle&,
+            const BinValues<Block> values) const {
     const Span* across = table + rows_;
-    for (int i = 0; i < rows_; ++i, values += columns_ * Block::kChannels) {
-      int row = table[i].begin;
-      const int height = table[i].size();
-      if (height == 0) {
-        std::fill_n(values, columns_ * Block::kChannels, 0.0f);
-        continue;
-      }
+    for (int i = 0; i < rows_; ++i) {
       // A fixed number of rows at a time leaves one short loop per bin, not two.
-      const int first = (height - 1) % 4 + 1;
-      if (first == 1) PoolRows<1, true>(cells, row, across, values);
-      if (first == 2) PoolRows<2, true>(cells, row, across, values);
-      if (first == 3) PoolRows<3, true>(cells, row, across, values);
-      if (first == 4) PoolRows<4, true>(cells, row, across, values);
-      for (row += first; row < table[i].end; row += 4) PoolRows<4, false>(cells, row, across, values);
+      const Span rows = table[i];
+      const int first = (rows.size() - 1) % 4 + 1;
+      const int bin = i * columns_;
+      if (first == 0)
+        std::fill_n(values.data + int64_t{bin} * Block::kChannels, columns_ * Block::kChannels, 0.0f);
+      if (first == 1) PoolRows<1, true>(cells, rows.begin, across, values, bin);
+      if (first == 2) PoolRows<2, true>(cells, rows.begin, across, values, bin);
+      if (first == 3) PoolRows<3, true>(cells, rows.begin, across, values, bin);
+      if (first == 4) PoolRows<4, true>(cells, rows.begin, across, values, bin);
+      for (int row = rows.begin + first; row < rows.end; row += 4)
+        PoolRows<4, false>(cells, row, across, values, bin);
     }
   }
 
  private:
   template <int kRows, bool kFirst, class Block>
-  HWY_INLINE void PoolRows(const Block& cells, int row, const Span* across, float* values) const {
-    const typename Block::Tag d;
-    const int64_t row_stride = cells.row_stride();
-    for (int j = 0, count = columns_; j < count; ++j, values += Block::kChannels) {
-      const Span span = across[j];
-      const auto start = hn::Set(d, span.size() > 0 ? -FLT_MAX : 0.0f);
+  HWY_INLINE void PoolRows(const Block& cells, int row, const Span* across, const BinValues<Block>& values,
+                           int64_t bin) const {
+    const int64_t row_stride = cells.width * Block::kColumnStride;
+    for (const Span* const last = across + columns_; across != last; ++across, ++bin) {
+      const Span span = *across;
+      const auto start = hn::Set(typename Block::Tag(), span.size() > 0 ? -FLT_MAX : 0.0f);
       typename Block::Vector best[Block::kVectors];
-      Unrolled<Block::kVectors>(
-          [&](int v) { best[v] = kFirst ? start : hn::LoadU(d, values + v * Block::kStep); });
+      Unrolled<Block::kVectors>([&](int v) { best[v] = kFirst ? start : values.Load(bin, v); });
       float* const end = cells.At(row, span.end);
       for (float* cell = cells.At(row, span.begin); cell != end; cell += Block::kColumnStride) {
         Unrolled<kRows>([&](int r) {
@@ -87,7 +88,7 @@ class MaxPooler : public BinSpans {
               [&](int v) { best[v] = KeepGreater(best[v], cells.Load(cell + r * row_stride, v)); });
         });
       }
-      Unrolled<Block::kVectors>([&](int v) { hn::StoreU(best[v], d, values + v * Block::kStep); });
+      Unrolled<Block::kVectors>([&](int v) { values.Store(bin, v, best[v]); });
     }
   }
 };
@@ -97,24 +98,26 @@ class ArgmaxPooler : public BinSpans {
   using BinSpans::BinSpans;
 
   template <class Block>
-  void Pool(const Block cells, const Span* table, int64_t, const Rectangle&, float* values) const {
+  void Pool(const Block cells, const Span* table, int64_t, const Rectangle&,
+            const BinValues<Block> values) const {
     for (int i = 0; i < rows_; ++i) {
-      for (int j = 0; j < columns_; ++j, values += Block::kChannels)
-        PoolBin(cells, {table[i], table[rows_ + j]}, values);
+      for (int j = 0; j < columns_; ++j)
+        PoolBin(cells, {table[i], table[rows_ + j]}, values, i * columns_ + j);
     }
   }
 
  private:
   template <class Block>
-  static HWY_INLINE void PoolBin(const Block& cells, const Rectangle bin, float* values) {
+  static HWY_INLINE void PoolBin(const Block& cells, const Rectangle area, const BinValues<Block>& values,
+                                 int bin) {
     const typename Block::Tag d;
     const auto bits = [d](int place) {
       return hn::BitCast(d, hn::Set(hn::RebindToSigned<decltype(d)>(), place));
     };
     typename Block::Vector best[Block::kVectors], where[Block::kVectors];
     Unrolled<Block::kVectors>([&](int v) { best[v] = hn::Set(d, -FLT_MAX), where[v] = bits(-1); });
-    for (int row = bin.rows.begin; row < bin.rows.end; ++row) {
-      for (int column = bin.columns.begin; column < bin.columns.end; ++column) {
+    for (int row = area.rows.begin; row < area.rows.end; ++row) {
+      for (int column = area.columns.begin; column < area.columns.end; ++column) {
         const auto place = bits(row * cells.width + column);
         Unrolled<Block::kVectors>([&](int v) {
           const auto value = cells.Load(cells.At(row, column), v);
@@ -123,7 +126,7 @@ class ArgmaxPooler : public BinSpans {
         });
       }
     }
-    Unrolled<Block::kVectors>([&](int v) { hn::StoreU(where[v], d, values + v * Block::kStep); });
+    Unrolled<Block::kVectors>([&](int v) { values.Store(bin, v, where[v]); });
   }
 };
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "ops/roi/cells.h"
+#include "ops/roi/packing.h"
 #include "ops/roi/placed_boxes.h"
 
 namespace ortops::ORTOPS_ISA {
@@ -59,11 +59,13 @@ class Schedule {
   void Add(const Batch& batch) {
     const int64_t per_class = grid_.channels / grid_.classes;
     // Enough rows of groups that a task fills most of a vector with each channel's bins.
-    const int band = grid_.groups() == 1 ? 1 : Greater<int64_t>(1, 16 * grid_.group_rows / grid_.bins());
+    const int narrow_band = Greater<int64_t>(1, 16 * grid_.group_rows / grid_.bins());
     for (int64_t channel = 0; channel < grid_.channels;) {
       Task task = ChooseLayout(batch, per_class - channel % per_class);
       task.channel = channel;
       channel += task.channels;
+      const bool brief = !task.vectors && Cycles(task) * grid_.groups() < 4 * kCyclesWorthATask;
+      const int band = brief ? grid_.group_rows : narrow_band;
       for (int row = 0; row < grid_.group_rows; row += band) {
         task.group_rows = {row, Lesser(row + band, grid_.group_rows)};
         tasks.push_back(task);

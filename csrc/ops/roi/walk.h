@@ -4,11 +4,11 @@
 //   Entry, TableSize(box, map), FillTable(box, map, table)   geometry, computed once for all channels
 //   Scale(box), MostTaps()                                   for estimates of the work
 //   Extent(table, class, bins)                               the cells that some bins touch
-//   Pool(cells, table, class, bins, values)                  the work, on values laid out [bin][channel]
+//   Prefetch(table, class, bins)                             of the geometry that those bins need
+//   Pool(cells, table, class, bins, values)                  the work
 //   kScatters                                                whether values go into the map, not out of it
 #pragma once
 
-#include <optional>
 #include <type_traits>
 
 #include "core/context.h"
@@ -31,6 +31,8 @@ class Walk {
         pooled_(pooled),
         row_bins_(FirstBins(grid.rows, grid.group_rows)),
         column_bins_(FirstBins(grid.columns, grid.group_columns)),
+        row_planes_(PlaneOffsets(grid.rows, grid.group_rows, grid.group_columns)),
+        column_planes_(PlaneOffsets(grid.columns, grid.group_columns, 1)),
         budget_(Greater<int64_t>(levels[0].size() * sizeof(float) / 2, 2 << 20)) {}
 
   void Run() {
@@ -48,6 +50,12 @@ class Walk {
       while (group <= GroupOf(bin, bins, groups)) first[group++] = bin;
     }
     return first;
+  }
+
+  static std::vector<int> PlaneOffsets(int bins, int groups, int planes_per_group) {
+    std::vector<int> offsets(bins);
+    for (int bin = 0; bin < bins; ++bin) offsets[bin] = GroupOf(bin, bins, groups) * planes_per_group;
+    return offsets;
   }
 
   Planes MapOf(const PlacedBox& box) const {
@@ -105,79 +113,109 @@ class Walk {
   Span BinRows(Span group_rows) const { return {row_bins_[group_rows.begin], row_bins_[group_rows.end]}; }
 
   void RunTask(const Task& task) const {
-    // With several groups, a box's values wait until the last group is done.
-    const int64_t staged_boxes = grid_.groups() == 1 ? 1 : task.end - task.begin;
-    const int64_t width = task.vectors ? task.vectors * kLanes : 4;
-    const int64_t tiles = task.vectors ? Packing::Tiles(task.batch->map.cells()) : 0;
-    const int64_t packed = tiles * kLanes * width;
-    const int64_t staged = staged_boxes * BinRows(task.group_rows).size() * grid_.columns * width;
-    const Scratch<float> scratch(context_, packed + staged + CeilDiv<int64_t>(tiles, sizeof(float)));
-    const Buffers buffers{scratch.data(), scratch.data() + packed,
-                          reinterpret_cast<uint8_t*>(scratch.data() + packed + staged)};
-    if (task.vectors == 4) return RunBlock<PackedCells<4>>(task, task.channel, task.channels, buffers);
-    if (task.vectors == 2) return RunBlock<PackedCells<2>>(task, task.channel, task.channels, buffers);
-    if (task.vectors == 1) return RunBlock<PackedCells<1>>(task, task.channel, task.channels, buffers);
+    if (task.vectors == 4) return RunPacked<PackedCells<4>>(task);
+    if (task.vectors == 2) return RunPacked<PackedCells<2>>(task);
+    if (task.vectors == 1) return RunPacked<PackedCells<1>>(task);
+    const Scratch<float> values(context_, BinsOf(task) * 4);
     int64_t channel = task.channel;
     const int64_t end = channel + task.channels;
-    for (; channel + 4 <= end; channel += 4) RunBlock<PlanarCells<4>>(task, channel, 4, buffers);
-    if (end - channel == 3) RunBlock<PlanarCells<3>>(task, channel, 3, buffers);
-    if (end - channel == 2) RunBlock<PlanarCells<2>>(task, channel, 2, buffers);
-    if (end - channel == 1) RunBlock<PlanarCells<1>>(task, channel, 1, buffers);
+    for (; channel + 4 <= end; channel += 4) RunPlanar<PlanarCells<4>>(task, channel, values.data());
+    if (end - channel == 3) RunPlanar<PlanarCells<3>>(task, channel, values.data());
+    if (end - channel == 2) RunPlanar<PlanarCells<2>>(task, channel, values.data());
+    if (end - channel == 1) RunPlanar<PlanarCells<1>>(task, channel, values.data());
   }
 
-  struct Buffers {
-    float* packed;
-    float* staged;
-    uint8_t* ready;
-  };
+  template <class Block>
+  HWY_NOINLINE void RunPlanar(const Task& task, int64_t channel, float* values) const {
+    const Planes planes = PlanesOf(task, channel, Block::kChannels, 0);
+    const Block cells{{},
+                      planes.first,
+                      planes.width,
+                      planes.cells(),
+                      planes.stride,
+                      row_planes_.data(),
+                      column_planes_.data()};
+    const Rectangle bins{BinRows(task.group_rows), {0, grid_.columns}};
+    const int64_t of_class = ClassOf(task);
+    if (StartsBlank(task)) {
+      const int64_t row_cells = grid_.group_columns * planes.cells();
+      for (int index = 0; index < planes.count; ++index) {
+        std::fill_n(planes.first + index * planes.stride + task.group_rows.begin * row_cells,
+                    task.group_rows.size() * row_cells, 0.0f);
+      }
+    }
+    for (int64_t box = task.begin; box < task.end; ++box) {
+      if constexpr (Pooler::kScatters)
+        Stage<Block>(PooledOf(task, box, channel), values, BinsOf(task), planes.count);
+      pooler_.Pool(cells, Table(box), of_class, bins, BinValues<Block>{values, values});
+      if constexpr (!Pooler::kScatters)
+        Deliver<Block>(values, PooledOf(task, box, channel), BinsOf(task), planes.count);
+    }
+  }
 
   template <class Block>
-  HWY_NOINLINE void RunBlock(const Task& task, int64_t channel, int channels, const Buffers& buffers) const {
-    const Planes& map = task.batch->map;
-    const Span bin_rows = BinRows(task.group_rows);
-    const int64_t bins = int64_t{bin_rows.size()} * grid_.columns;
-    const int64_t box_stride = grid_.groups() == 1 ? 0 : bins * Block::kChannels;
-    const int64_t of_class = channel / (grid_.channels / grid_.classes);
-    const int64_t first_group = int64_t{task.group_rows.begin} * grid_.group_columns;
-    const int64_t last_group = int64_t{task.group_rows.end} * grid_.group_columns - 1;
-    const auto pooled_of = [&](int64_t box) {
-      return pooled_ +
-             ((boxes_[box].row * grid_.channels + channel) * grid_.rows + bin_rows.begin) * grid_.columns;
-    };
+  HWY_NOINLINE void RunPacked(const Task& task) const {
+    const int64_t bins = BinsOf(task), of_class = ClassOf(task), map_cells = task.batch->map.cells();
+    // With several groups, a box's values wait until the last group is done.
+    const bool grouped = grid_.groups() > 1;
+    const int64_t box_stride = bins * Block::kChannels;
+    const Scratch<float> packed(context_, map_cells * Block::kChannels);
+    const Scratch<float> staged(context_, box_stride * (grouped ? task.end - task.begin : 1));
+    const Scratch<uint8_t> ready(context_, Packing::Tiles(map_cells));
+    const Block cells{{}, packed.data(), task.batch->map.width};
+    const int first_group = task.group_rows.begin * grid_.group_columns;
+    const int last_group = task.group_rows.end * grid_.group_columns - 1;
 
-    for (int64_t group = first_group; group <= last_group; ++group) {
-      const int gi = static_cast<int>(group) / grid_.group_columns,
-                gj = static_cast<int>(group) % grid_.group_columns;
+    for (int group = first_group; group <= last_group; ++group) {
+      const int gi = group / grid_.group_columns, gj = group % grid_.group_columns;
       const Rectangle group_bins{BinRows({gi, gi + 1}), {column_bins_[gj], column_bins_[gj + 1]}};
       const int64_t first_value =
-          int64_t{group_bins.rows.begin - bin_rows.begin} * grid_.columns * Block::kChannels;
-      const Planes planes{map.first + (channel * grid_.groups() + group) * map.stride,
-                          grid_.groups() * map.stride, channels, map.height, map.width};
-      const bool blank = Pooler::kScatters && task.batch->first_of_map;
-      if (blank && !(Block::kPacked && task.pack_all)) {
-        for (int index = 0; index < channels; ++index)
-          std::fill_n(planes.first + index * planes.stride, map.stride, 0.0f);
+          int64_t{BinRows({task.group_rows.begin, gi}).size()} * grid_.columns * Block::kChannels;
+      const Planes planes = PlanesOf(task, task.channel, task.channels, group);
+      if (StartsBlank(task) && !task.pack_all) {
+        for (int index = 0; index < planes.count; ++index)
+          std::fill_n(planes.first + index * planes.stride, map_cells, 0.0f);
       }
-      std::optional<Packing> packing;
-      if constexpr (Block::kPacked) {
-        packing.emplace(planes, Block::kChannels, buffers.packed, buffers.ready, blank);
-        if (task.pack_all) packing->PackAll();
-      }
-      const Block cells{Block::kPacked ? buffers.packed : planes.first, map.width, planes.stride};
+      Packing packing(planes, Block::kChannels, packed.data(), ready.data(), StartsBlank(task));
+      if (task.pack_all) packing.PackAll();
 
       for (int64_t box = task.begin; box < task.end; ++box) {
-        float* values = buffers.staged + (box - task.begin) * box_stride;
-        if constexpr (Pooler::kScatters) {
-          if (group == first_group) Stage<Block>(pooled_of(box), values, bins, channels);
+        float* values = staged.data() + (grouped ? (box - task.begin) * box_stride : 0);
+        const void* upcoming = grouped ? static_cast<void*>(values + first_value + 4 * box_stride)
+                                       : PooledOf(task, Lesser(box + 1, task.end - 1), task.channel);
+        if (grouped && box + 8 < task.end) {
+          __builtin_prefetch(Table(box + 8));
+          pooler_.Prefetch(Table(box + 4), of_class, group_bins);
         }
-        if (Block::kPacked && !task.pack_all) packing->Pack(pooler_.Extent(Table(box), of_class, group_bins));
-        pooler_.Pool(cells, Table(box), of_class, group_bins, values + first_value);
+        if constexpr (Pooler::kScatters) {
+          if (group == first_group)
+            Stage<Block>(PooledOf(task, box, task.channel), values, bins, task.channels);
+        }
+        if (!task.pack_all) packing.Pack(pooler_.Extent(Table(box), of_class, group_bins));
+        pooler_.Pool(cells, Table(box), of_class, group_bins,
+                     BinValues<Block>{values + first_value, static_cast<const float*>(upcoming)});
         if constexpr (!Pooler::kScatters) {
-          if (group == last_group) Deliver<Block>(values, pooled_of(box), bins, channels);
+          if (group == last_group)
+            Deliver<Block>(values, PooledOf(task, box, task.channel), bins, task.channels);
         }
       }
-      if (Pooler::kScatters && Block::kPacked) packing->Unpack();
+      if (Pooler::kScatters) packing.Unpack();
     }
+  }
+
+  int64_t BinsOf(const Task& task) const { return int64_t{BinRows(task.group_rows).size()} * grid_.columns; }
+  int64_t ClassOf(const Task& task) const { return task.channel / (grid_.channels / grid_.classes); }
+  static bool StartsBlank(const Task& task) { return Pooler::kScatters && task.batch->first_of_map; }
+
+  Planes PlanesOf(const Task& task, int64_t channel, int count, int group) const {
+    const Planes& map = task.batch->map;
+    return {map.first + (channel * grid_.groups() + group) * map.stride, grid_.groups() * map.stride, count,
+            map.height, map.width};
+  }
+
+  Element* PooledOf(const Task& task, int64_t box, int64_t channel) const {
+    const int64_t plane = boxes_[box].row * grid_.channels + channel;
+    return pooled_ + (plane * grid_.rows + row_bins_[task.group_rows.begin]) * grid_.columns;
   }
 
   template <class Block>
@@ -188,13 +226,14 @@ class Walk {
 
   template <class Block>
   void Deliver(const float* values, Element* pooled, int64_t bins, int channels) const {
-    if constexpr (Block::kPacked && std::is_same_v<Element, float>) {
+    if constexpr (Block::kStep > 1 && std::is_same_v<Element, float>) {
       TransposeMatrix(values, Block::kChannels, pooled, grid_.bins(), bins, channels);
     } else {
       using Bits = std::conditional_t<std::is_integral_v<Element>, int32_t, float>;
       for (int index = 0; index < channels; ++index, pooled += grid_.bins()) {
-        for (int64_t bin = 0; bin < bins; ++bin)
+        for (int64_t bin = 0; bin < bins; ++bin) {
           pooled[bin] = hwy::BitCastScalar<Bits>(values[bin * Block::kChannels + index]);
+        }
       }
     }
   }
@@ -207,7 +246,7 @@ class Walk {
   const std::vector<PlacedBox>& boxes_;
   const Tensor* levels_;
   Element* pooled_;
-  const std::vector<int> row_bins_, column_bins_;
+  const std::vector<int> row_bins_, column_bins_, row_planes_, column_planes_;
   const int64_t budget_;
 
   Entry* tables_ = nullptr;
