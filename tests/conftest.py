@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ortops import library
+from support import cuda
 from support.calls import Backend
 
 settings.register_profile(
@@ -22,10 +23,17 @@ settings.register_profile("thorough", settings.get_profile("quick"), max_example
 settings.load_profile("quick")
 
 
-@pytest.fixture(scope="session", params=["baseline", "avx2", "avx512"])
+@pytest.fixture(scope="session", params=["cuda"] if cuda.BUILD else ["baseline", "avx2", "avx512"])
 def backend(request):
-    """Each instruction set that this build and this processor have."""
+    """Each instruction set that this build and this processor have, or CUDA under tests/cuda/check.py."""
+    if request.param == "cuda":
+        return cuda.CudaBackend()
     with mock.patch.dict(os.environ, ORTOPS_INSTRUCTION_SET=request.param):
         if library.instruction_set() != request.param:
             pytest.skip(f"{request.param} is not available here")
     return Backend(request.param)
+
+
+def pytest_collection_modifyitems(items):
+    if cuda.BUILD:
+        items[:] = [item for item in items if "backend" in item.fixturenames]

@@ -92,15 +92,17 @@ class Backend:
     def __init__(self, instruction_set=""):
         self.instruction_set = instruction_set
 
+    @property
+    def library_path(self):
+        return os.environ.get("ORTOPS_TEST_LIBRARY") or ortops.get_library_path()
+
     def options(self, threads):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = False  # An arena would hide overruns from sanitizers.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.register_custom_ops_library(
-            os.environ.get("ORTOPS_TEST_LIBRARY") or ortops.get_library_path()
-        )
+        options.register_custom_ops_library(self.library_path)
         return options
 
     def session(self, model, threads=1):

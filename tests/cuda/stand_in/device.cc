@@ -1,0 +1,65 @@
+#include "device.h"
+
+namespace stand_in {
+namespace {
+
+cudaGraphExec_t captured = nullptr;
+
+}  // namespace
+
+// Non-blocking, so that a kernel launched on the default stream would race with it.
+cudaStream_t Stream() {
+  static const cudaStream_t stream = [] {
+    cudaStream_t created = nullptr;
+    cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking);
+    return created;
+  }();
+  return stream;
+}
+
+cudaError_t Wait() {
+  cudaStreamCaptureStatus status{};
+  if (const cudaError_t error = cudaStreamIsCapturing(Stream(), &status)) return error;
+  return status == cudaStreamCaptureStatusNone ? cudaStreamSynchronize(Stream()) : cudaSuccess;
+}
+
+}  // namespace stand_in
+
+using stand_in::captured, stand_in::Stream, stand_in::Wait;
+
+void* StandInAllocate(size_t bytes) {
+  void* memory = nullptr;
+  return bytes > 0 && cudaMallocAsync(&memory, bytes, Stream()) == cudaSuccess ? memory : nullptr;
+}
+
+void StandInFree(void* memory) {
+  if (memory) cudaFreeAsync(memory, Stream());
+}
+
+cudaError_t StandInCopy(void* to, bool to_device, const void* from, bool from_device, size_t bytes) {
+  if (bytes == 0) return cudaSuccess;
+  const cudaMemcpyKind kind = !to_device    ? cudaMemcpyDeviceToHost
+                              : from_device ? cudaMemcpyDeviceToDevice
+                                            : cudaMemcpyHostToDevice;
+  if (const cudaError_t error = cudaMemcpyAsync(to, from, bytes, kind, Stream())) return error;
+  return Wait();
+}
+
+cudaError_t StandInBeginCapture() { return cudaStreamBeginCapture(Stream(), cudaStreamCaptureModeGlobal); }
+
+cudaError_t StandInEndCapture() {
+  if (captured) cudaGraphExecDestroy(captured);
+  captured = nullptr;
+  cudaGraph_t graph = nullptr;
+  if (const cudaError_t error = cudaStreamEndCapture(Stream(), &graph)) return error;
+  const cudaError_t error = cudaGraphInstantiateWithFlags(&captured, graph, 0);
+  cudaGraphDestroy(graph);
+  return error;
+}
+
+cudaError_t StandInReplay(int times) {
+  for (int time = 0; time < times; ++time) {
+    if (const cudaError_t error = cudaGraphLaunch(captured, Stream())) return error;
+  }
+  return Wait();
+}
