@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from ortops import exporters, models, ops, reference
     from ortops.session import InferenceSession
     from ortops.shapes import infer_shapes, register_schemas
+    from ortops.validation import validate
 
 _SUBMODULES = ("exporters", "models", "ops", "reference")
 _HOMES = {
     "InferenceSession": "session",
     "infer_shapes": "shapes",
     "register_schemas": "shapes",
+    "validate": "validation",
 }
 
 

@@ -56,7 +56,7 @@ class ModelInput:
     name: str
     dtype: np.dtype
     shape: tuple[int | None, ...] | None
-    optional: bool
+    optional: bool = False
 
     @property
     def is_encoded_image(self) -> bool:

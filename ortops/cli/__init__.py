@@ -8,6 +8,7 @@ import typer
 from ortops.cli.doctor import doctor
 from ortops.cli.input_options import spread_inputs
 from ortops.cli.shapes import shapes
+from ortops.cli.validate import validate
 from ortops.errors import OrtopsError
 
 app = typer.Typer(
@@ -18,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(shapes)
+app.command()(validate)
 app.command()(doctor)
 
 

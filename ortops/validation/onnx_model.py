@@ -1,0 +1,117 @@
+"""Running an ONNX model for its outputs, or for the values inside it."""
+
+import os
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from ortops.errors import OrtopsError
+from ortops.files import PathLike, load_model
+from ortops.session import InferenceSession
+
+PROVIDERS = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_all_providers()}
+CPU = PROVIDERS["cpu"]
+
+# The types that ONNX Runtime can hand to NumPy.
+_NUMERIC = {
+    f"tensor({name})"
+    for name in (
+        "bool",
+        "float16",
+        "float",
+        "double",
+        *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
+    )
+}
+
+
+def find_provider(name: str) -> str | None:
+    """`CUDAExecutionProvider` for that name or for `cuda`."""
+    return PROVIDERS.get(name.lower().removesuffix("executionprovider"))
+
+
+class LoadsLazily:
+    """Leaves cached properties out when pickled, so that each Ray worker opens its own sessions."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+
+
+class OnnxModel(LoadsLazily):
+    def __init__(self, source: PathLike | onnx.ModelProto, provider: str | None = None) -> None:
+        if not isinstance(source, str | os.PathLike | onnx.ModelProto):
+            raise OrtopsError(f"a model must be a path or a ModelProto, got {type(source).__name__}")
+        if provider and not find_provider(provider):
+            raise OrtopsError(f"there is no provider {provider!r}; choose from {', '.join(PROVIDERS)}")
+        self.source = source if isinstance(source, onnx.ModelProto) else Path(source).absolute()
+        self.name = f"model {source.graph.name!r}" if isinstance(source, onnx.ModelProto) else str(source)
+        self.provider = provider and find_provider(provider)
+
+    @cached_property
+    def proto(self) -> onnx.ModelProto:
+        """The model, less any weights in external files."""
+        return load_model(self.source, weights=False) if isinstance(self.source, Path) else self.source
+
+    @cached_property
+    def session(self) -> ort.InferenceSession:
+        return self._open(self.source, ort.SessionOptions())
+
+    @cached_property
+    def output_names(self) -> list[str]:
+        for value in self.session.get_outputs():
+            if value.type not in _NUMERIC | {"tensor(string)"}:
+                raise OrtopsError(f"cannot compare the output {value.name!r} of {self.name}, a {value.type}")
+        return [value.name for value in self.session.get_outputs()]
+
+    @property
+    def description(self) -> str:
+        return f"{self.name} on {self.session.get_providers()[0]}"
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return dict(zip(self.output_names, self.session.run(None, feeds), strict=True))
+
+    def values(
+        self, feeds: Mapping[str, np.ndarray], names: Collection[str], variant: onnx.ModelProto | None = None
+    ) -> dict[str, np.ndarray]:
+        """Runs the model, or a variant of it, node by node, and gives those of `names` that it computes."""
+        model = onnx.ModelProto()
+        model.CopyFrom(variant or self.proto)
+        computed = [name for node in model.graph.node for name in node.output if name and name in names]
+        if not computed:
+            return {}
+        # Declared shapes would be folded into `Shape` nodes, and a faulty model's can be wrong.
+        del model.graph.value_info[:], model.graph.output[:]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed)
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False
+        if isinstance(self.source, Path):
+            folder = str(self.source.parent)
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        session = self._open(model, options)
+        numeric = [value.name for value in session.get_outputs() if value.type in _NUMERIC]
+        return dict(zip(numeric, session.run(numeric, feeds), strict=True)) if numeric else {}
+
+    def _open(self, model: Path | onnx.ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
+        # Two sessions take turns, and the idle one's threads must not spin meanwhile.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.log_severity_level = 4  # Errors reach the caller as exceptions.
+        if self.provider and self.provider not in ort.get_available_providers():
+            raise OrtopsError(f"this ONNX Runtime has no {self.provider}")
+        try:
+            session = InferenceSession(model, options, [self.provider] if self.provider else None)
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+            raise OrtopsError(f"cannot load {self.name}: {error}") from error
+        if self.provider and self.provider not in session.get_providers():
+            raise OrtopsError(f"{self.provider} is not usable here; `ortops doctor` says why")
+        session.disable_fallback()
+        return session

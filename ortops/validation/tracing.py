@@ -1,0 +1,142 @@
+"""Finding the node at which two models part."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from ortops.inputs import Feeds
+from ortops.validation.onnx_model import OnnxModel
+from ortops.validation.tensors import describe_difference, relative_error
+
+Values = Mapping[str, np.ndarray]
+
+_OWN = "ortops.own/"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One value that both models compute."""
+
+    node: str
+    op_type: str
+    value: str
+    own_error: float
+    """When the node is fed the reference's values."""
+    total_error: float
+    """When the model runs by itself, so that errors add up."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    input: str
+    tolerance: float
+    layers: list[Layer]
+    first: Layer | None = None
+    difference: str = ""
+    """How the first differs, or why there are no layers."""
+    unchecked: tuple[str, ...] = ()
+    """Nodes that feed the first through values the reference lacks. The fault may be in one of them."""
+
+    def __str__(self) -> str:
+        if not self.layers:
+            return f"not traced: {self.difference}"
+        if not self.first:
+            return (
+                f"no node differs when fed the reference's values ({len(self.layers)} checked): "
+                "look for rounding that tips a threshold, a tie, or a fault in graph optimisation"
+            )
+        text = f"{self.first.node!r} ({self.first.op_type}), output {self.first.value!r}: {self.difference}"
+        if self.unchecked:
+            names = ", ".join(map(repr, self.unchecked[:3])) + ", ..." * (len(self.unchecked) > 3)
+            text += (
+                f"; or one of the {len(self.unchecked)} before it that the reference does not show ({names})"
+            )
+        return text
+
+
+def trace(candidate: OnnxModel, feeds: Feeds, reference: Values, input_name: str, tolerance: float) -> Trace:
+    """Runs the candidate by itself, then with each value that the reference has put in place of its own."""
+    graph = candidate.proto.graph
+    # A constant is a weight: the node that reads it takes the blame.
+    producers = {
+        name: node for node in graph.node if node.op_type != "Constant" for name in node.output if name
+    }
+    free = candidate.values(feeds, producers.keys() & reference.keys())
+    want = {
+        name: np.asarray(reference[name], value.dtype, order="C")
+        for name, value in free.items()
+        if reference[name].ndim == value.ndim and reference[name].dtype.kind == value.dtype.kind
+    }
+    if want.keys() <= set(candidate.output_names) and len(producers) > len(want):
+        return Trace(
+            input_name, tolerance, [], difference="the reference shows no value from inside the model"
+        )
+    total = {name: _error(producers[name], free[name], want[name]) for name in want}
+    suspects = set(
+        _upstream(candidate.output_names, producers, {name for name in want if total[name] <= tolerance / 10})
+    )
+    # A value that differs and yet does no harm only shares its name with the reference's.
+    want = {name: value for name, value in want.items() if name in suspects or total[name] <= tolerance}
+    del free
+    fed = candidate.values(feeds | want, {_OWN + name for name in want}, _cut(candidate.proto, want))
+    layers = [
+        Layer(_label(node), node.op_type, name, _error(node, fed[_OWN + name], want[name]), total[name])
+        for name, node in producers.items()
+        if name in want and not (node.op_type == "TopK" and name == node.output[1])  # Ties may go either way.
+    ]
+    first = next((layer for layer in layers if layer.value in suspects and layer.own_error > tolerance), None)
+    if first is None:
+        return Trace(input_name, tolerance, layers)
+    hidden = _upstream(list(_reads(producers[first.value])), producers, set(want))
+    unchecked = tuple(dict.fromkeys(_label(producers[name]) for name in hidden))
+    difference = describe_difference(fed[_OWN + first.value], want[first.value])
+    return Trace(input_name, tolerance, layers, first, difference, unchecked)
+
+
+def _cut(model: onnx.ModelProto, values: Values) -> onnx.ModelProto:
+    """Makes each of the values an input of the graph, and renames what its node computes."""
+    cut = onnx.ModelProto()
+    cut.CopyFrom(model)
+    for node in cut.graph.node:
+        node.output[:] = [_OWN + name if name in values else name for name in node.output]
+    for name, value in values.items():
+        element_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        cut.graph.input.append(onnx.helper.make_tensor_value_info(name, element_type, [None] * value.ndim))
+    return cut
+
+
+def _upstream(start: list[str], producers: Mapping[str, onnx.NodeProto], barrier: set[str]) -> list[str]:
+    """The computed values that `start` depends on, itself included, nearest first, short of any barrier."""
+    queue, found = list(start), {}
+    for name in queue:
+        if name in producers and name not in barrier and name not in found:
+            found[name] = None
+            queue.extend(_reads(producers[name]))
+    return list(found)
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+def _error(node: onnx.NodeProto, got: np.ndarray, want: np.ndarray) -> float:
+    error = relative_error(got, want)
+    if (
+        error
+        and node.op_type.endswith(("Nms", "NonMaxSuppression"))
+        and got.ndim == 2
+        and got.size
+        and want.size
+    ):
+        # The order of the boxes kept means nothing.
+        error = min(error, relative_error(got[np.lexsort(got.T)], want[np.lexsort(want.T)]))
+    return error
+
+
+def _label(node: onnx.NodeProto) -> str:
+    return node.name or node.output[0]

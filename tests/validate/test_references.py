@@ -1,0 +1,203 @@
+"""Each kind of reference."""
+
+import weakref
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper, parser
+
+import ortops
+from ortops import OrtopsError
+from ortops.files import save_model
+from ortops.validation import Kind
+from ortops.validation.report import KEPT_INPUTS
+from support.shared_data import SHARED, needs_shared
+from support.small_detector import detector, passing_through, scenes
+
+
+def difference(first="a", second="b", output="y"):
+    return parser.parse_model(f"""<ir_version: 9, opset_import: ["": 18]>
+        g (float[N] {first}, float[N] {second}) => (float[N] {output})
+        {{ {output} = Sub ({first}, {second}) }}""")
+
+
+PAIR = {"a": np.array([5, 7], np.float32), "b": np.array([1, 2], np.float32)}
+
+
+def test_numpy():
+    report = ortops.validate(detector(), "numpy", scenes(2))
+    assert report.passed and report.counts[Kind.MATCHED] > 10
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"strides": [2, 1], "pads": [1, 0, 2, 1]},
+        {},
+        {"ceil_mode": 1, "strides": [2, 2]},
+        {"dilations": [2, 1]},
+    ],
+)
+def test_numpy_max_pool_agrees_with_the_runtime(attributes):
+    model, feeds = passing_through(
+        {"y": np.random.default_rng(0).normal(-3, 1, (2, 2, 8, 7)).astype(np.float32)}
+    )
+    model.graph.node[0].CopyFrom(
+        helper.make_node("MaxPool", ["given_y"], ["y"], kernel_shape=[3, 2], **attributes)
+    )
+    assert ortops.validate(model, "numpy", feeds).tensor_errors == {"y": 0}
+
+
+def test_another_model_pairs_by_name_or_else_by_position():
+    assert ortops.validate(difference(), difference("p", "q", "r"), PAIR).passed
+    assert not ortops.validate(difference(), difference("b", "a"), PAIR).passed
+    with pytest.raises(OrtopsError, match="cannot pair the model's outputs"):
+        ortops.validate(difference(), detector(), PAIR)
+
+
+def test_functions():
+    assert ortops.validate(difference(), lambda b, a: a - b, PAIR).passed
+    assert ortops.validate(difference(), lambda p, q: {"other": p - q}, PAIR).passed
+    assert ortops.validate(difference(), lambda p, q: np.subtract(p, q, out=p), PAIR).passed
+    assert ortops.validate(difference(), np.subtract, PAIR).passed
+    assert not ortops.validate(difference(), np.add, PAIR).passed
+    with pytest.raises(OrtopsError, match="the reference failed on input 0: division by zero"):
+        ortops.validate(difference(), lambda a, b: 1 / 0, PAIR)
+
+
+@pytest.mark.parametrize("key", ["out:0", "out:y", "y", "arr_0"])
+def test_saved_outputs(tmp_path, key):
+    np.savez(tmp_path / "io.npz", **PAIR, **{key: [4.0, 5.0]})
+    assert ortops.validate(difference(), tmp_path / "io.npz", tmp_path / "io.npz").passed
+    with pytest.raises(OrtopsError, match="belong to one input"):
+        ortops.validate(difference(), tmp_path / "io.npz", [PAIR, PAIR])
+
+
+def test_a_folder_of_saved_outputs(tmp_path):
+    for name, answer in (("right", [4.0, 5.0]), ("wrong", [4.0, 6.0])):
+        np.savez(tmp_path / f"{name}.npz", **PAIR, y=answer)
+    report = ortops.validate(difference(), tmp_path, tmp_path)
+    assert (report.inputs, report.failed_inputs, report.worst[0].name) == (2, 1, str(tmp_path / "wrong.npz"))
+
+
+def test_an_output_that_the_model_lacks_is_not_passed_over():
+    with pytest.raises(OrtopsError, match="'out:1'"):
+        ortops.validate(difference(), {"out:0": PAIR["a"] - PAIR["b"], "out:1": np.ones(1)}, PAIR)
+
+
+def test_a_provider_is_never_compared_with_itself():
+    with pytest.raises(OrtopsError, match="both sides would be the same"):
+        ortops.validate(difference(), "cpu", PAIR, provider="cpu")
+    with pytest.raises(OrtopsError, match="has no QNNExecutionProvider"):
+        ortops.validate(difference(), "cpu", PAIR, provider="qnn")
+
+
+def test_a_provider_that_falls_back_to_the_cpu_is_refused(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(
+        "ortops.validation.onnx_model.InferenceSession",
+        lambda model, options, providers: ortops.InferenceSession(model, options, ["CPUExecutionProvider"]),
+    )
+    with pytest.raises(OrtopsError, match="CUDAExecutionProvider is not usable"):
+        ortops.validate(difference(), "cpu", PAIR, provider="cuda")
+
+
+def test_another_provider_is_compared_and_traced(monkeypatch):
+    class OnFaultyDevice(ortops.InferenceSession):
+        def __init__(self, model, options, providers):
+            self.chosen = providers
+            if providers == ["CUDAExecutionProvider"]:
+                model = type(model).FromString(model.SerializeToString())
+                next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Abs"
+            super().__init__(model, options, ["CPUExecutionProvider"])
+
+        def get_providers(self):
+            return self.chosen
+
+    monkeypatch.setattr(
+        onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    )
+    monkeypatch.setattr("ortops.validation.onnx_model.InferenceSession", OnFaultyDevice)
+    assert ortops.validate(detector(), "cpu", scenes(1), provider="cuda").trace.first.node == "relu1"
+
+
+def test_a_stream_of_inputs_is_not_kept():
+    alive = []
+
+    def stream():
+        for _ in range(3 * KEPT_INPUTS):
+            array = np.ones(2, np.float32)
+            alive.append(weakref.ref(array))
+            assert sum(each() is not None for each in alive) <= 3
+            yield {"a": array, "b": PAIR["b"]}
+
+    report = ortops.validate(difference(), np.subtract, stream())
+    assert (report.inputs, len(report.worst), len(report.sources)) == (
+        3 * KEPT_INPUTS,
+        KEPT_INPUTS,
+        KEPT_INPUTS,
+    )
+
+
+def test_no_inputs_are_no_pass():
+    assert ortops.validate(difference(), np.subtract, []).verdict == "nothing compared"
+
+
+def test_torch_module_is_traced_through_its_submodules():
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
+    torch.manual_seed(0)
+
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return self[0](x) + self[1](x)
+
+    def unit():
+        norm = nn.BatchNorm2d(3)
+        norm.running_mean.normal_()
+        return [nn.Conv2d(3, 3, 3, padding=1), norm]
+
+    branch = nn.Sequential(*unit(), nn.ReLU(inplace=True), nn.Conv2d(3, 3, 1))
+    module = nn.Sequential(*unit(), nn.Dropout(), Residual(nn.Sequential(*unit()), branch), nn.Tanh()).eval()
+    image = torch.rand(1, 3, 8, 8)
+    model = torch.onnx.export(module, (image,), input_names=["image"], verbose=False).model_proto
+    module.train()
+    assert ortops.validate(model, module, {"image": image.numpy()}).passed
+    assert all(each.training for each in module.modules())
+
+    branch[3].weight.data += 0.1
+    first = ortops.validate(model, module, {"image": image.numpy()}).trace.first
+    assert "3.1.3.weight" in next(node for node in model.graph.node if node.name == first.node).input
+
+
+def test_paddle_model(tmp_path):
+    paddle = pytest.importorskip("paddle")
+
+    class Difference(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.gain = self.create_parameter([1], default_initializer=paddle.nn.initializer.Constant(1))
+
+        def forward(self, a, b):
+            return (a - b) * self.gain
+
+    specs = [paddle.static.InputSpec([None], "float32", name) for name in "ab"]
+    paddle.jit.save(Difference(), str(tmp_path / "net"), input_spec=specs)
+    save_model(difference(), tmp_path / "model.onnx")
+    assert ortops.validate(difference(), tmp_path, PAIR).passed
+    assert not ortops.validate(difference("b", "a"), tmp_path / "net.json", PAIR).passed
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["ppyoloe_pdmodel", "faster_rcnn_fpn_json"])
+def test_paddle_detector_agrees_with_its_saved_outputs(name):
+    pytest.importorskip("paddle")
+    with np.load(SHARED / "detectors" / name / "io.npz") as saved:
+        model, feeds = passing_through({"rows": saved["out:0"], "counts": saved["out:1"]})
+        for key in saved:
+            if key.startswith("in:"):
+                feeds[key[3:]] = saved[key]
+                model.graph.input.append(helper.make_tensor_value_info(key[3:], 1, saved[key].shape))
+    report = ortops.validate(model, SHARED / "detectors" / name, feeds)
+    assert report.passed and report.counts == {Kind.MATCHED: len(feeds["given_rows"])}
