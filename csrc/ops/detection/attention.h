@@ -8,24 +8,24 @@
 
 namespace ortops {
 
-struct Level {
+struct AttentionLevel {
   int height, width;
   int first_cell;
   int points_end;  // Its samples end before this one.
 };
 
-struct Pyramid {
-  Level levels[16];
+struct AttentionPyramid {
+  AttentionLevel levels[16];
 
-  ORTOPS_HD const Level& LevelOf(int point) const {
+  ORTOPS_HD const AttentionLevel& LevelOf(int point) const {
     int level = 0;
     while (point >= levels[level].points_end) ++level;
     return levels[level];
   }
 };
 
-inline Pyramid PyramidOf(const DeformableAttention& op) {
-  Pyramid pyramid{};
+inline AttentionPyramid PyramidOf(const DeformableAttention& op) {
+  AttentionPyramid pyramid{};
   int64_t cells = 0, points = 0;
   for (int level = 0; level < op.L; ++level) {
     const int64_t height = op.level_shapes.as<int64_t>()[2 * level];
@@ -57,12 +57,12 @@ ORTOPS_HD Straddle StraddleAt(float location, int size, bool unit) {
 }
 
 // One of the four cells of a sample, counted within its level; -1 if it is outside.
-struct Tap {
+struct WeightedCell {
   int cell;
   float weight;
 };
 
-ORTOPS_HD Tap TapAt(Straddle x, Straddle y, int height, int width, int corner) {
+ORTOPS_HD WeightedCell TapAt(Straddle x, Straddle y, int height, int width, int corner) {
   const unsigned column = x.low + corner % 2, row = y.low + corner / 2;
   const bool inside = (column < static_cast<unsigned>(width)) & (row < static_cast<unsigned>(height));
   return {inside ? static_cast<int>(row * width + column) : -1,

@@ -11,9 +11,9 @@ namespace {
 
 // For each sample of a query, head after head: its level's size and where that head's values start.
 struct Layout {
-  Layout(const DeformableAttention& op, const Pyramid& pyramid) : zeros(op.D) {
+  Layout(const DeformableAttention& op, const AttentionPyramid& pyramid) : zeros(op.D) {
     for (int sample = 0; sample < op.H * op.P; ++sample) {
-      const Level& level = pyramid.LevelOf(sample % op.P);
+      const AttentionLevel& level = pyramid.LevelOf(sample % op.P);
       heights.push_back(level.height);
       widths.push_back(level.width);
       starts.push_back((level.first_cell * op.H + sample / op.P) * op.D);
@@ -49,7 +49,7 @@ void FindTaps(const DeformableAttention& op, const Layout& layout, int64_t query
     const Straddle y = StraddleAt(locations[2 * sample + 1], height, unit);
     HWY_UNROLL(4)
     for (int corner = 0; corner < 4; ++corner) {
-      const Tap tap = TapAt(x, y, height, width, corner);
+      const WeightedCell tap = TapAt(x, y, height, width, corner);
       const uintptr_t address = values + sizeof(float) * (starts[sample] + tap.cell * cell_size);
       addresses[corner * count + sample] = tap.cell < 0 ? zeros : address;
       weights[corner * count + sample] = tap.weight * attention[sample];
@@ -84,7 +84,7 @@ HWY_INLINE void SumTaps(const Taps& taps, int64_t begin, int64_t end, int first,
 }  // namespace
 
 void Run(const DeformableAttention& op, Context& context) {
-  const Pyramid pyramid = PyramidOf(op);
+  const AttentionPyramid pyramid = PyramidOf(op);
   if (op.y.size() == 0) return;
   const Layout layout(op, pyramid);
   const int depth = op.D;

@@ -36,8 +36,8 @@ inline Selection SelectionOf(const MatrixNms& op) {
 inline Selection SelectionOf(const GenerateProposals& op) {
   const auto limit = [](int64_t count) { return count > 0 ? LimitOf(count) : kNoLimit; };
   const float extra = op.pixel_offset ? 1 : 0;
-  if (op.nms_threshold <= 0) return {{}, limit(op.pre_nms_top_n), kNoLimit, {INFINITY, 1, extra, false}};
-  return {{}, limit(op.pre_nms_top_n), limit(op.post_nms_top_n), {op.nms_threshold, op.nms_eta, extra, true}};
+  return {KeyRange{}, limit(op.pre_nms_top_n), op.nms_threshold > 0 ? limit(op.post_nms_top_n) : kNoLimit,
+          OverlapRule{Greater(op.nms_threshold, 0.0f), op.nms_eta, extra, true}};
 }
 
 inline ProposalRule ProposalRuleOf(const GenerateProposals& op) {

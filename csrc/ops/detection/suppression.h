@@ -23,6 +23,12 @@ class BoxList {
     block.area[lane] = box.area;
   }
 
+  SizedBox operator[](int index) const {
+    const Block& block = blocks_[index / kLanes];
+    const int lane = index % kLanes;
+    return {{block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]}, block.area[lane]};
+  }
+
   // Calls visit(first, overlaps) for the boxes from each `first` on, until it returns true. Lanes past the
   // end overlap by 0.
   template <class Visit>
@@ -60,29 +66,27 @@ class BoxList {
 };
 
 // Greedy suppression among candidates that are offered best first.
+//
+// Boxes that overlap by more than the threshold have nearby centres. Once many are kept, they are therefore
+// filed in upright strips, and a candidate meets only the strips within its reach.
 class Suppressor {
  public:
   explicit Suppressor(const OverlapRule& rule) : rule_(rule) {}
 
-  bool Keeps(const SizedBox& box) {
-    const Floats d;
-    const auto allowed = hn::Set(d, rule_.threshold);
-    const auto not_within = [&](int, FloatVector overlaps) {
-      return !hn::AllTrue(d, hn::Le(overlaps, allowed));
-    };
-    const auto above = [&](int, FloatVector overlaps) { return !hn::AllFalse(d, hn::Gt(overlaps, allowed)); };
-    if (rule_.nan_suppresses ? kept_.AnyOverlaps(box, rule_.extra, not_within)
-                             : kept_.AnyOverlaps(box, rule_.extra, above)) {
-      return false;
-    }
-    kept_.Add(box);
-    rule_.AfterKeeping();
-    return true;
-  }
+  bool Keeps(const SizedBox& box);
 
  private:
+  bool Suppresses(const BoxList& kept, const SizedBox& box) const;
+  float Reach(const SizedBox& box) const;
+  int StripAt(float x) const;
+  void File(const SizedBox& box);
+  void Refile();
+
   OverlapRule rule_;
-  BoxList kept_;
+  BoxList unfiled_;
+  std::vector<BoxList> strips_;
+  float origin_ = 0, strips_per_unit_ = 0;
+  int64_t kept_ = 0, refile_at_ = 16 * kLanes;
 };
 
 }  // namespace ortops::ORTOPS_ISA
