@@ -1,0 +1,71 @@
+// Walks a dense tensor together with a strided one.
+#pragma once
+
+#include "core/strides.h"
+#include "cpu/parallel.h"
+#include "cpu/vectors.h"
+
+namespace ortops::ORTOPS_ISA {
+
+// `count` rows of `length` elements. They follow one another from `dense`, and lie `step` apart from
+// `strided`.
+struct Rows {
+  int64_t dense, strided, length, count, step;
+};
+
+// Calls body(rows) until the dense elements from `begin` to `end` are covered.
+template <class Body>
+HWY_INLINE void ForEachRows(const Strides& strides, int64_t begin, int64_t end, const Body& body) {
+  const int64_t *sizes = strides.sizes, *steps = strides.steps;
+  int64_t index[kMaxRank + 1] = {};
+  int64_t offset = 0;
+  for (int64_t axis = 0, rest = begin; rest > 0; rest /= sizes[axis++]) {
+    index[axis] = rest % sizes[axis];
+    offset += index[axis] * steps[axis];
+  }
+  while (begin < end) {
+    const int64_t length = std::min(sizes[0] - index[0], end - begin);
+    int64_t count = length == sizes[0] ? sizes[1] - index[1] : 1;
+    if (count * length > end - begin) count = (end - begin) / length;
+    body(Rows{begin, offset, length, count, steps[1]});
+    begin += count * length;
+    offset += count * steps[1] - index[0] * steps[0];
+    index[0] = 0;
+    index[1] += count;
+    for (int axis = 1; axis + 1 < strides.rank && index[axis] == sizes[axis]; ++axis) {
+      index[axis] = 0;
+      ++index[axis + 1];
+      offset += steps[axis + 1] - sizes[axis] * steps[axis];
+    }
+  }
+}
+
+// Calls body(index, lanes, values...) for each vector of the dense tensor, on all threads. The values are the
+// matching elements of each of the `sources`.
+template <class Body, class... Source>
+void ForEachBroadcast(Context& context, const Strides& strides, const Body& shared_body,
+                      const Source*... sources) {
+  constexpr int64_t kGrain = 1 << 15;
+  ParallelRanges(context, strides.count(), kGrain, [&](int64_t begin, int64_t end) HWY_FLATTEN {
+    const Body body = shared_body;  // A local copy stays in registers across stores.
+    const auto walk = [&](Rows rows, const auto& run_row) {
+      for (int64_t row = 0; row < rows.count; ++row) {
+        run_row(rows.dense + row * rows.length, rows.length, sources + rows.strided + row * rows.step...);
+      }
+    };
+    const auto repeat = [&](int64_t first, int64_t length, const auto*... from) {
+      [&](auto... values) {
+        ForEachVector(length, [&](int64_t index, auto lanes) { body(first + index, lanes, values...); });
+      }(Splat(*from)...);
+    };
+    const auto follow = [&](int64_t first, int64_t length, const auto*... from) {
+      ForEachVector(length, [&](int64_t index, auto lanes) {
+        body(first + index, lanes, lanes.Load(from + index)...);
+      });
+    };
+    const bool repeats = strides.steps[0] == 0;
+    ForEachRows(strides, begin, end, [&](Rows rows) { repeats ? walk(rows, repeat) : walk(rows, follow); });
+  });
+}
+
+}  // namespace ortops::ORTOPS_ISA

@@ -1,0 +1,47 @@
+// Logarithms and powers in base 2, within 3e-7 relative. They have no division, unlike Highway's.
+#pragma once
+
+#include "cpu/vectors.h"
+
+namespace ortops::ORTOPS_ISA {
+
+// The coefficients run from the highest power down.
+template <class... Rest>
+HWY_INLINE FloatVector Polynomial(FloatVector x, float first, Rest... rest) {
+  FloatVector sum = Splat(first);
+  ((sum = hn::MulAdd(sum, x, Splat(rest))), ...);
+  return sum;
+}
+
+// Unlike Highway's Min and Max, these keep a NaN on every instruction set.
+HWY_INLINE FloatVector AtLeast(FloatVector x, FloatVector low) {
+  return hn::IfThenElse(hn::Lt(x, low), low, x);
+}
+HWY_INLINE FloatVector AtMost(FloatVector x, FloatVector high) {
+  return hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+
+// For finite, positive, normal `x`.
+HWY_INLINE FloatVector Log2(FloatVector x) {
+  const IntVector bits = hn::BitCast(Ints(), x);
+  const IntVector exponent = hn::ShiftRight<23>(hn::Sub(bits, hn::BitCast(Ints(), Splat(0.70710678f))));
+  const FloatVector near_one = hn::BitCast(Floats(), hn::Sub(bits, hn::ShiftLeft<23>(exponent)));
+  const FloatVector t = hn::Sub(near_one, Splat(1));
+  const FloatVector slope = Polynomial(t, -0.14581151f, 0.2340423f, -0.24887688f, 0.2870987f, -0.36023962f,
+                                       0.48092324f, -0.7213528f, 1.4426949f);
+  return hn::MulAdd(t, slope, hn::ConvertTo(Floats(), exponent));
+}
+
+// For `x` up to 128, or NaN. Below -126.5 it gives 0.
+HWY_INLINE FloatVector Exp2(FloatVector x) {
+  x = AtLeast(x, Splat(-127));
+  // Adding this rounds to a whole number, and leaves its biased exponent in the low bits.
+  const FloatVector shifter = Splat(0x1.8p23f + 127);
+  const FloatVector shifted = hn::Add(x, shifter);
+  const FloatVector fraction = hn::Sub(x, hn::Sub(shifted, shifter));
+  const FloatVector whole = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Ints(), shifted)));
+  return hn::Mul(
+      whole, Polynomial(fraction, 0.0013264727f, 0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1.0f));
+}
+
+}  // namespace ortops::ORTOPS_ISA

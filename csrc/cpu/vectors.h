@@ -1,0 +1,44 @@
+// Loops over vectors, whose body is written once for whole vectors and for the tail.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace ortops::ORTOPS_ISA {
+
+template <class D>
+struct AllLanes {
+  template <class T>
+  HWY_INLINE auto Load(const T* from) const {
+    return hn::LoadU(hn::Rebind<T, D>(), from);
+  }
+  HWY_INLINE void Store(hn::Vec<D> values, hn::TFromD<D>* to) const { hn::StoreU(values, D(), to); }
+  HWY_INLINE hn::Vec<D> Pad(hn::Vec<D> values, hn::Vec<D>) const { return values; }
+};
+
+// Touches no memory past `count` lanes. The other lanes load as zero, and `Pad` replaces them.
+template <class D>
+struct FirstLanes {
+  size_t count;
+
+  template <class T>
+  HWY_INLINE auto Load(const T* from) const {
+    return hn::LoadN(hn::Rebind<T, D>(), from, count);
+  }
+  HWY_INLINE void Store(hn::Vec<D> values, hn::TFromD<D>* to) const { hn::StoreN(values, D(), to, count); }
+  HWY_INLINE hn::Vec<D> Pad(hn::Vec<D> values, hn::Vec<D> padding) const {
+    return hn::IfThenElse(hn::FirstN(D(), count), values, padding);
+  }
+};
+
+// Calls body(index, lanes) for each vector of `count` elements.
+template <class D = Floats, class Body>
+HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
+  constexpr int64_t kStep = HWY_MAX_LANES_D(D);
+  const int64_t whole = count & -kStep;
+  for (int64_t index = 0; index < whole; index += kStep) body(index, AllLanes<D>());
+  if (whole < count) body(whole, FirstLanes<D>{static_cast<size_t>(count & (kStep - 1))});
+}
+
+HWY_INLINE FloatVector Splat(float value) { return hn::Set(Floats(), value); }
+
+}  // namespace ortops::ORTOPS_ISA

@@ -1,0 +1,146 @@
+// GumbelSoftmax and its gradient.
+#include <cmath>
+
+#include "cpu/vector_math.h"
+#include "ops/tensor/slices_cpu.h"
+
+namespace ortops::ORTOPS_ISA {
+namespace {
+
+constexpr auto kAdd = [](FloatVector a, FloatVector b) { return hn::Add(a, b); };
+
+// DrawUniform for the elements from `index` on. Scramble's last step does not reach the bits that are used.
+HWY_INLINE FloatVector DrawUniforms(uint64_t first_counter, uint64_t index) {
+  const hn::Repartition<uint64_t, Floats> words;
+  const auto scramble = [&](uint64_t first) {
+    auto counter = hn::Mul(hn::Iota(words, first), hn::Set(words, kCounterStep));
+    counter = hn::Add(counter, hn::Set(words, first_counter + index * kCounterStep));
+    counter = hn::Mul(hn::Xor(counter, hn::ShiftRight<30>(counter)), hn::Set(words, kFirstMultiplier));
+    counter = hn::Mul(hn::Xor(counter, hn::ShiftRight<27>(counter)), hn::Set(words, kSecondMultiplier));
+    return hn::BitCast(Ints(), hn::ShiftRight<40>(counter));
+  };
+  const IntVector bits = hn::ConcatEven(Ints(), scramble(kLanes / 2), scramble(0));
+  return hn::Mul(hn::ConvertTo(Floats(), hn::Or(bits, hn::Set(Ints(), 1))), Splat(0x1p-24f));
+}
+
+// x - log(-log(u)), less a constant that softmax ignores.
+HWY_INLINE FloatVector AddNoise(FloatVector x, FloatVector uniform) {
+  return hn::NegMulAdd(Log2(hn::Neg(Log2(uniform))), Splat(kLn2), x);
+}
+
+struct Sampler {
+  const float *x, *uniform;
+  float *y, *soft;
+  uint64_t first_counter;
+  float exponent_scale;
+  bool hard;
+
+  // The noisy logits, and then the weights, are kept where the soft sample will be.
+  float* work() const { return soft ? soft : y; }
+
+  template <class Block>
+  HWY_FLATTEN void Sample(const Block block) const {
+    const Sampler self = *this;  // A local copy stays in registers across stores.
+    PerGroup tops, winners;
+    self.WriteNoisyLogits(block);
+    const auto larger = [](FloatVector a, FloatVector b) { return hn::Max(a, b); };
+    block.Fold(tops, Splat(-INFINITY), larger,
+               [&](Place place, auto lanes) { return lanes.Load(self.work() + place.offset); });
+    if (hard) self.FindWinners(block, tops, winners);
+    if (soft || !hard) self.Normalise(block, tops);
+    if (hard) {
+      self.WriteOneHot(block, winners);
+    } else if (soft) {
+      block.ForEachElement(
+          [&](int64_t offset, auto lanes) { lanes.Store(lanes.Load(self.soft + offset), self.y + offset); });
+    }
+  }
+
+  template <class Block>
+  void WriteNoisyLogits(const Block& block) const {
+    if (!uniform) {
+      return block.ForEachElement([&](int64_t offset, auto lanes) {
+        lanes.Store(AddNoise(lanes.Load(x + offset), DrawUniforms(first_counter, offset)), work() + offset);
+      });
+    }
+    block.ForEachElement([&](int64_t offset, auto lanes) {
+      const FloatVector u =
+          AtMost(AtLeast(lanes.Load(uniform + offset), Splat(kLeastUniform)), Splat(kGreatestUniform));
+      lanes.Store(hn::IfThenElse(hn::IsNaN(u), u, AddNoise(lanes.Load(x + offset), u)), work() + offset);
+    });
+  }
+
+  // The first class at the top, as an integer's bits; -1 where the soft sample is NaN.
+  template <class Block>
+  void FindWinners(const Block& block, PerGroup& tops, PerGroup& winners) const {
+    const IntVector none = hn::Set(Ints(), INT32_MAX);
+    const auto earlier = [](FloatVector a, FloatVector b) {
+      return hn::BitCast(Floats(), hn::Min(hn::BitCast(Ints(), a), hn::BitCast(Ints(), b)));
+    };
+    block.Fold(winners, hn::BitCast(Floats(), none), earlier, [&](Place place, auto lanes) {
+      const FloatVector gap = hn::Sub(lanes.Load(work() + place.offset), tops[place.group]);
+      const IntVector candidates =
+          hn::IfThenElse(hn::RebindMask(Ints(), hn::Eq(gap, Splat(0))), place.classes, none);
+      return hn::Or(hn::BitCast(Floats(), candidates), hn::VecFromMask(Floats(), hn::IsNaN(gap)));
+    });
+  }
+
+  template <class Block>
+  void WriteOneHot(const Block& block, PerGroup& winners) const {
+    block.ForEach([&](Place place, auto lanes) {
+      const IntVector winner = hn::BitCast(Ints(), winners[place.group]);
+      const FloatVector hot =
+          hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Eq(place.classes, winner)), Splat(1));
+      lanes.Store(hn::IfNegativeThenElse(winners[place.group], Splat(NAN), hot), y + place.offset);
+    });
+  }
+
+  template <class Block>
+  void Normalise(const Block& block, PerGroup& tops) const {
+    PerGroup sums;
+    block.Fold(sums, Splat(0), kAdd, [&](Place place, auto lanes) {
+      const FloatVector gap = hn::Sub(lanes.Load(work() + place.offset), tops[place.group]);
+      const FloatVector weight = Exp2(hn::Mul(gap, Splat(exponent_scale)));
+      lanes.Store(weight, work() + place.offset);
+      return weight;
+    });
+    for (int64_t group = 0; group < block.groups(); ++group) sums[group] = hn::Div(Splat(1), sums[group]);
+    block.ForEach([&](Place place, auto lanes) {
+      lanes.Store(hn::Mul(lanes.Load(work() + place.offset), sums[place.group]), work() + place.offset);
+    });
+  }
+};
+
+template <class Block>
+HWY_FLATTEN void Backward(const Block block, const float* dy, const float* soft, float temperature,
+                          float* dx) {
+  PerGroup means;
+  block.Fold(means, Splat(0), kAdd, [&](Place place, auto lanes) {
+    return hn::Mul(lanes.Load(dy + place.offset), lanes.Load(soft + place.offset));
+  });
+  const FloatVector scale = Splat(Lesser(1 / temperature, FLT_MAX));
+  block.ForEach([&](Place place, auto lanes) {
+    const FloatVector centred = hn::Sub(lanes.Load(dy + place.offset), means[place.group]);
+    lanes.Store(hn::Mul(hn::Mul(lanes.Load(soft + place.offset), centred), scale), dx + place.offset);
+  });
+}
+
+}  // namespace
+
+void Run(const GumbelSoftmax& op, Context& context) {
+  if (op.x.size() == 0) return;
+  const uint64_t first_counter = op.uniform ? 0 : FirstCounter(op.seed, context.run_index());
+  const Sampler sampler{
+      op.x.as<float>(), op.uniform.as<float>(),        op.y.as<float>(), op.soft.as<float>(),
+      first_counter,    ExponentScale(op.temperature), op.hard};
+  ForEachBlock(context, {op.S, op.axis}, [&](const auto& block) { sampler.Sample(block); });
+}
+
+void Run(const GumbelSoftmaxGrad& op, Context& context) {
+  if (op.dy.size() == 0) return;
+  ForEachBlock(context, {op.S, op.axis}, [&](const auto& block) {
+    Backward(block, op.dy.as<float>(), op.soft.as<float>(), op.temperature, op.dx.as<float>());
+  });
+}
+
+}  // namespace ortops::ORTOPS_ISA

@@ -1,0 +1,259 @@
+// Reduce and its gradient.
+#include "cpu/strided.h"
+#include "ops/tensor/reduction.h"
+
+namespace ortops::ORTOPS_ISA {
+namespace {
+
+constexpr int64_t kTaskElements = 1 << 16;
+
+struct Sum {
+  template <class T>
+  static constexpr T kStart = 0;
+  template <class V>
+  static HWY_INLINE V Join(V a, V b) {
+    return hn::Add(a, b);
+  }
+};
+
+template <bool kLargest>
+struct Extreme {
+  template <class T>
+  static constexpr T kStart = kLargest ? kLowest<T> : kHighest<T>;
+  template <class V>
+  static HWY_INLINE V Join(V a, V b) {
+    const V extreme = kLargest ? hn::Max(a, b) : hn::Min(a, b);
+    if constexpr (std::is_integral_v<hn::TFromV<V>>) {
+      return extreme;
+    } else {
+      return hn::IfThenElse(hn::IsEitherNaN(a, b), hn::NaN(Floats()), extreme);
+    }
+  }
+};
+
+// One pass, which reads elements of type In and joins them in type Out.
+template <class Fold, class In, class Out>
+class Reducer {
+  using D = hn::Repartition<Out, Floats>;
+  using V = hn::Vec<D>;
+  static constexpr int64_t kWidth = HWY_MAX_LANES_D(D);
+  static constexpr int64_t kTileVectors = 256;
+  static constexpr int64_t kRowsAtOnce = 8;
+
+ public:
+  // No total takes more than eight additions in a row.
+  static int64_t ChooseChunk(const ReductionPass& pass) {
+    return pass.inner == 1 ? 32 * kWidth : 8 * kRowsAtOnce;
+  }
+
+  static void Run(Context& context, const ReductionPass& pass, const In* x, Out* y) {
+    const int64_t chunks = pass.outer * pass.chunks(), chunk = std::min(pass.chunk, pass.length);
+    if (pass.inner == 1) {
+      const int64_t grain = CeilDiv(kTaskElements / chunk, kWidth) * kWidth;
+      return ParallelRanges(context, chunks, grain,
+                            [&](int64_t begin, int64_t end) { JoinRuns(pass, x, y, begin, end); });
+    }
+    const int64_t tiles = CeilDiv(pass.inner, kTileVectors * kWidth);
+    const int64_t width = std::min(CeilDiv(pass.inner, tiles * kWidth) * kWidth, pass.inner);
+    const int64_t grain = CeilDiv(kTaskElements, chunk * width);
+    ParallelFor(context, CeilDiv(chunks, grain) * tiles, [&](int64_t task) {
+      const int64_t begin = task / tiles * grain, column = task % tiles * width;
+      JoinRows(pass, x + column, y + column, std::min(width, pass.inner - column), begin,
+               std::min(begin + grain, chunks));
+    });
+  }
+
+ private:
+  // Steps through the chunks, which follow one another in memory.
+  struct Cursor {
+    Cursor(const ReductionPass& pass, const In* x, int64_t index)
+        : pass(pass),
+          done(index % pass.chunks() * pass.chunk),
+          data(x + (index / pass.chunks() * pass.length + done) * pass.inner) {}
+    int64_t length() const { return std::min(pass.chunk, pass.length - done); }
+    void Advance() {
+      data += length() * pass.inner;
+      done = done + pass.chunk < pass.length ? done + pass.chunk : 0;
+    }
+
+    const ReductionPass pass;
+    int64_t done;
+    const In* data;
+  };
+
+  static HWY_INLINE V Start() { return hn::Set(D(), Fold::template kStart<Out>); }
+
+  template <class Lanes>
+  static HWY_INLINE V Read(Lanes lanes, const In* from) {
+    if constexpr (std::is_same_v<In, Out>) {
+      return lanes.Load(from);
+    } else {
+      return hn::PromoteTo(D(), lanes.Load(from));
+    }
+  }
+
+  // Joins kCount vectors that lie `step` apart, as a tree.
+  template <int kCount, class Lanes>
+  static HWY_INLINE V ReadJoined(Lanes lanes, const In* from, int64_t step) {
+    if constexpr (kCount == 1) {
+      return Read(lanes, from);
+    } else {
+      return Fold::Join(ReadJoined<kCount / 2>(lanes, from, step),
+                        ReadJoined<kCount / 2>(lanes, from + kCount / 2 * step, step));
+    }
+  }
+
+  // Joins a run of elements down to one vector.
+  static HWY_INLINE V JoinRun(const In* from, int64_t length) {
+    V total = Start();
+    for (; length >= 4 * kWidth; length -= 4 * kWidth, from += 4 * kWidth) {
+      total = Fold::Join(total, ReadJoined<4>(AllLanes<D>(), from, kWidth));
+    }
+    ForEachVector<D>(length, [&](int64_t index, auto lanes) {
+      total = Fold::Join(total, lanes.Pad(Read(lanes, from + index), Start()));
+    });
+    return total;
+  }
+
+  // With kCount = kWidth, lane i of the result joins all lanes of vector i: three instructions a vector.
+  template <int kCount>
+  static HWY_INLINE V JoinLanes(const V* vectors) {
+    if constexpr (kCount == 1) {
+      return *vectors;
+    } else {
+      const V low = JoinLanes<kCount / 2>(vectors), high = JoinLanes<kCount / 2>(vectors + kCount / 2);
+      return Fold::Join(hn::ConcatEven(D(), high, low), hn::ConcatOdd(D(), high, low));
+    }
+  }
+
+  // The reduced axis is the innermost.
+  static HWY_FLATTEN void JoinRuns(const ReductionPass& pass, const In* x, Out* y, int64_t begin,
+                                   int64_t end) {
+    Cursor cursor(pass, x, begin);
+    V totals[kWidth];
+    std::fill_n(totals, kWidth, Start());
+    for (int64_t index = begin; index < end; index += kWidth) {
+      const int64_t count = std::min(kWidth, end - index);
+      for (int64_t run = 0; run < count; ++run, cursor.Advance())
+        totals[run] = JoinRun(cursor.data, cursor.length());
+      hn::StoreN(JoinLanes<kWidth>(totals), D(), y + index, count);
+    }
+  }
+
+  // Vectors run along the inner axis, of which this takes `width` columns.
+  static HWY_FLATTEN void JoinRows(const ReductionPass& pass, const In* x, Out* y, int64_t width,
+                                   int64_t begin, int64_t end) {
+    Cursor cursor(pass, x, begin);
+    const int64_t step = pass.inner;
+    V totals[kTileVectors];
+    for (int64_t index = begin; index < end; ++index, cursor.Advance()) {
+      const In* from = cursor.data;
+      int64_t rows = cursor.length();
+      for (; rows > kRowsAtOnce; rows -= kRowsAtOnce, from += kRowsAtOnce * step) {
+        ForEachVector<D>(width, [&](int64_t column, auto lanes) {
+          const V joined = ReadJoined<kRowsAtOnce>(lanes, from + column, step);
+          V& total = totals[static_cast<size_t>(column) / kWidth];
+          total = from == cursor.data ? joined : Fold::Join(total, joined);
+        });
+      }
+      ForEachVector<D>(width, [&](int64_t column, auto lanes) {
+        V total = Read(lanes, from + column);
+        for (int64_t row = 1; row < rows; ++row)
+          total = Fold::Join(total, Read(lanes, from + row * step + column));
+        if (from != cursor.data) total = Fold::Join(total, totals[static_cast<size_t>(column) / kWidth]);
+        lanes.Store(total, y + index * step + column);
+      });
+    }
+  }
+};
+
+template <class Fold, class In, class Out>
+void RunPlan(Context& context, ReductionPlan plan, const In* x, Out* y) {
+  using Pass = Reducer<Fold, In, Out>;
+  const ReductionPass pass = plan.Next(Pass::ChooseChunk);
+  if (plan.done()) return Pass::Run(context, pass, x, y);
+  const Scratch<Out> partial(context, plan.size());
+  Pass::Run(context, pass, x, partial.data());
+  RunPlan<Fold, Out>(context, plan, partial.data(), y);
+}
+
+template <class Fold, class In, class Out>
+void FoldAxes(const Reduce& op, Context& context, Out* y) {
+  if (op.x.size() == 0) return void(std::fill_n(y, op.y.size(), Fold::template kStart<Out>));
+  RunPlan<Fold>(context, {op.S, ReducedAxes(op.axes, op.S.size())}, op.x.as<const In>(), y);
+}
+
+template <class T>
+void Mean(const Reduce& op, Context& context) {
+  using Total = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
+  constexpr bool kWidens = !std::is_same_v<T, Total>;
+  const Scratch<Total> wide(context, kWidens ? op.y.size() : 0);
+  Total* totals = kWidens ? wide.data() : op.y.as<Total>();
+  FoldAxes<Sum, T>(op, context, totals);
+  const Total count = op.x.size() / op.y.size();
+  ParallelRanges(context, op.y.size(), kTaskElements,
+                 [totals, count, y = op.y.as<T>()](int64_t begin, int64_t end) {
+                   std::transform(totals + begin, totals + end, y + begin,
+                                  [count](Total total) { return total / count; });
+                 });
+}
+
+template <class T>
+void RunTyped(const Reduce& op, Context& context) {
+  switch (op.reduction) {
+    case Reduce::Reduction::kSum:
+      return FoldAxes<Sum, T>(op, context, op.y.as<T>());
+    case Reduce::Reduction::kMean:
+      return Mean<T>(op, context);
+    case Reduce::Reduction::kMax:
+      return FoldAxes<Extreme<true>, T>(op, context, op.y.as<T>());
+    case Reduce::Reduction::kMin:
+      return FoldAxes<Extreme<false>, T>(op, context, op.y.as<T>());
+  }
+}
+
+template <class Fold>
+void ExtremeGrad(const ReduceGrad& op, Context& context, AxisSet reduced) {
+  const float *x = op.x.as<float>(), *dy = op.dy.as<float>();
+  float* dx = op.dx.as<float>();
+  const Strides strides = BroadcastStrides(op.S, reduced);
+  const Scratch<float> extremes(context, op.dy.size());
+  RunPlan<Fold>(context, {op.S, reduced}, x, extremes.data());
+  const auto give = [=](int64_t index, auto lanes, FloatVector extreme, FloatVector share) {
+    lanes.Store(hn::IfThenElseZero(hn::Eq(lanes.Load(x + index), extreme), share), dx + index);
+  };
+  if (op.ties == ReduceGrad::Ties::kAll) return ForEachBroadcast(context, strides, give, extremes.data(), dy);
+
+  // dx holds a 1 for each tie until they are counted.
+  const auto mark = [=](int64_t index, auto lanes, FloatVector extreme) {
+    give(index, lanes, extreme, Splat(1));
+  };
+  ForEachBroadcast(context, strides, mark, extremes.data());
+  const Scratch<float> shares(context, op.dy.size());
+  RunPlan<Sum>(context, {op.S, reduced}, dx, shares.data());
+  std::transform(dy, dy + op.dy.size(), shares.data(), shares.data(), std::divides<>());
+  ForEachBroadcast(context, strides, give, extremes.data(), shares.data());
+}
+
+}  // namespace
+
+void Run(const Reduce& op, Context& context) {
+  if (op.y.size() == 0) return;
+  if (op.x.type == DataType::kInt32) return RunTyped<int32_t>(op, context);
+  if (op.x.type == DataType::kInt64) return RunTyped<int64_t>(op, context);
+  RunTyped<float>(op, context);
+}
+
+void Run(const ReduceGrad& op, Context& context) {
+  if (op.dx.size() == 0) return;
+  const AxisSet reduced = ReducedAxes(op.axes, op.S.size());
+  if (op.reduction == ReduceGrad::Reduction::kMax) return ExtremeGrad<Extreme<true>>(op, context, reduced);
+  if (op.reduction == ReduceGrad::Reduction::kMin) return ExtremeGrad<Extreme<false>>(op, context, reduced);
+  const float count = op.reduction == ReduceGrad::Reduction::kMean ? op.x.size() / op.dy.size() : 1;
+  const auto spread = [count, dx = op.dx.as<float>()](int64_t index, auto lanes, FloatVector dy) {
+    lanes.Store(hn::Div(dy, Splat(count)), dx + index);
+  };
+  ForEachBroadcast(context, BroadcastStrides(op.S, reduced), spread, op.dy.as<float>());
+}
+
+}  // namespace ortops::ORTOPS_ISA
