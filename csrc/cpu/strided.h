@@ -16,6 +16,7 @@ struct Rows {
 // Calls body(rows) until the dense elements from `begin` to `end` are covered.
 template <class Body>
 HWY_INLINE void ForEachRows(const Strides& strides, int64_t begin, int64_t end, const Body& body) {
+  if (begin == end) return;
   const int64_t *sizes = strides.sizes, *steps = strides.steps;
   int64_t index[kMaxRank + 1] = {};
   int64_t offset = 0;

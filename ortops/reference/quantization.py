@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from ortops import ops
+from ortops.errors import OrtopsError
 from ortops.reference.base import Array, compute
 
 
 def _scale_and_qmax(op: Any, x: Array, scale: Array) -> tuple[Array, np.float32]:
+    if not (scale >= 0).all():
+        raise OrtopsError(f"{type(op).__name__}: scale: expected values >= 0, got {scale.min()}")
     shape = [size if axis == op.quant_axis else 1 for axis, size in enumerate(x.shape)]
     return scale.reshape(shape), np.float32(op.qmax or 2 ** (op.bit_length - 1) - 1)
 
