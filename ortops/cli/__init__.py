@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from ortops.cli.demo import demo
 from ortops.cli.doctor import doctor
 from ortops.cli.input_options import spread_inputs
 from ortops.cli.shapes import shapes
@@ -18,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo)
 app.command()(shapes)
 app.command()(validate)
 app.command()(doctor)
