@@ -137,7 +137,7 @@ Plan PositionSensitivePlan(const Op& op, Context& context) {
 
 template <class Op>
 CellSampler CellSamplerOf(const Op& op) {
-  return {op.convention == Op::Convention::kTorchvision};
+  return CellSampler{op.convention == Op::Convention::kTorchvision};
 }
 
 template <class Op>

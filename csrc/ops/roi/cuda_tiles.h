@@ -179,8 +179,8 @@ using Staged = float[kTileChannels][kTileBins + 1];
 // The forward pass of every operator. With packed maps, neighbouring threads take neighbouring channels of a
 // bin, N at a time: their loads are contiguous and their loops alike. Otherwise they take neighbouring bins.
 template <class Pooling, class T, int N, class Sampler>
-__global__ __launch_bounds__(kThreads) void Pool(const __grid_constant__ Job job, Sampler sampler,
-                                                 AnyFloats y) {
+__global__ __launch_bounds__(kThreads, 4) void Pool(const __grid_constant__ Job job, Sampler sampler,
+                                                    AnyFloats y) {
   __shared__ Bin<typename Pooling::Axis> bins[kTileBins];
   __shared__ Staged staged;
   ForEachTile(job, [&](const Tile& tile) {
