@@ -15,7 +15,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from ortops.ops import DOMAIN, OPERATORS, VERSION, Operator
+from ortops.ops import DOMAIN, OPERATORS, Operator
 from ortops.ops.fields import AttributeSpec, TensorSpec
 
 SYMBOL = re.compile(r"\*?[A-Z]\w*")
@@ -205,7 +205,6 @@ def main(folder: Path) -> None:
         write(folder / f"{family}.cc", [f"{family}.h", "core/checks.h"], [*itertools.chain(*parts)])
     domain = [
         f"constexpr const char* kDomain = {quote(DOMAIN)};",
-        f"constexpr int kDomainVersion = {VERSION};",
         f"using Operators = std::tuple<{', '.join(OPERATORS)}>;",
     ]
     write(folder / "operators.h", [f"{family}.h" for family in families], domain)

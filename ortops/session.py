@@ -55,7 +55,10 @@ class InferenceSession(onnxruntime.InferenceSession):
 
 
 def _check_nodes(model: onnx.ModelProto) -> None:
-    """Refuses misspelt attributes, which the library has no way to see."""
+    """Refuses what the library has no way to see: a newer domain version, and misspelt attributes."""
+    for opset in model.opset_import:
+        if opset.domain == ops.DOMAIN and opset.version > ops.VERSION:
+            raise OrtopsError(f"the model needs {ops.DOMAIN} version {opset.version}; upgrade ortops")
     for node in all_nodes(model):
         if node.domain == ops.DOMAIN and not any(attribute.ref_attr_name for attribute in node.attribute):
             try:

@@ -24,8 +24,6 @@ struct Variant : OrtCustomOp {
     version = kApiVersion;
     GetName = [](auto* op) { return Of(op).signature.name; };
     GetExecutionProviderType = [](auto* op) { return Of(op).provider; };
-    GetStartVersion = [](auto*) { return 1; };
-    GetEndVersion = [](auto*) { return kDomainVersion; };
     GetInputTypeCount = [](auto* op) { return Of(op).signature.inputs.size(); };
     GetOutputTypeCount = [](auto* op) { return Of(op).signature.outputs.size(); };
     GetInputType = [](auto* op, size_t slot) { return Of(op).Type(slot); };

@@ -92,8 +92,8 @@ def test_old_runtime_is_told_both_versions():
 def test_newer_domain_version_is_refused():
     model = POOL.model()
     model.opset_import[1].version = ortops.ops.VERSION + 1
-    with pytest.raises(Exception, match="RoiPool"):
-        Backend().session(model)
+    with pytest.raises(ortops.OrtopsError, match="version 2; upgrade ortops"):
+        ortops.InferenceSession(model)
 
 
 def test_library_links_no_runtime_and_exports_only_entry_points():
