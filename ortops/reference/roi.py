@@ -126,6 +126,10 @@ class _Samples(NamedTuple):
     slopes: Array
     counted: int
 
+    def sloped(self) -> "_Samples":
+        """Slopes in place of weights, on the cells that have one."""
+        return self._replace(cells=self.cells[self.slopes != 0], weights=self.slopes[self.slopes != 0])
+
 
 def _bilinear(points: Array, size: int, margin: float) -> _Samples:
     """Points more than `margin` beyond the first or last cell do not count."""
@@ -217,7 +221,8 @@ def _(
         window = image, channels[:, None, None], rows.cells[:, None], columns.cells
         dx[window] += share[:, None, None] * np.outer(rows.weights, columns.weights)
         if trans is not None:
-            slopes = rows.weights @ x[window] @ columns.slopes, rows.slopes @ x[window] @ columns.weights
+            planes = x[part.planes]
+            slopes = _read(planes, rows, columns.sloped()), _read(planes, rows.sloped(), columns)
             dtrans[part.shift] += np.array(slopes) @ share * float32(op.trans_std) * part.lengths[::-1]
     return dx, dtrans
 
