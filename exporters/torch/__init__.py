@@ -1,0 +1,8 @@
+"""Export from PyTorch, and our operators as PyTorch layers. Importing this defines `torch.ops.ortops`."""
+
+from ortops.exporters.torch import layers
+from ortops.exporters.torch.exporter import export
+from ortops.exporters.torch.tracing import exportable
+from ortops.exporters.torch.translations import translation_table
+
+__all__ = ["export", "exportable", "layers", "translation_table"]

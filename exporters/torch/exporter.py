@@ -1,0 +1,132 @@
+"""`torch.onnx.export`, with our operators, dynamic sizes and errors of one line."""
+
+import copy
+import os
+import re
+import traceback
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from onnx_ir.passes.common import NameFixPass
+from torch.utils import _pytree as pytree
+
+import ortops
+from ortops.errors import OrtopsError
+from ortops.exporters.torch.tracing import exportable
+from ortops.exporters.torch.translations import translation_table
+from ortops.files import PathLike, save_model
+
+# Options of torch's that would be passed over in silence, with the one value that each may have.
+_FIXED_OPTIONS = {
+    "dynamo": True,
+    "export_params": True,
+    "keep_initializers_as_inputs": False,
+    "verify": False,
+}
+
+
+def export(
+    module: torch.nn.Module,
+    example_inputs: Any,
+    f: PathLike | None = None,
+    *,
+    external_data: bool = False,
+    **options: Any,
+) -> onnx.ModelProto:
+    """The module's inference graph, with types and shapes filled in. The module is left as it was.
+
+    Args:
+        module: It is exported as in eval mode.
+        example_inputs: A tuple of arguments, or the only one. Sizes that the module leaves open are dynamic.
+        f: A file to write as well.
+        external_data: Writes the weights beside that file.
+        options: Those of `torch.onnx.export`.
+    """
+    if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise OrtopsError(f"expected a torch.nn.Module without TorchScript, got {type(module).__name__}")
+    for name, value in _FIXED_OPTIONS.items():
+        if options.get(name, value) != value:
+            raise OrtopsError(f"this exporter works only with {name}={value}")
+    args = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
+    program = _convert(module, args, options)
+    _check_opset(program)
+    _name_sizes(program)
+    if not options.get("output_names"):
+        _name_outputs(program)
+    model = ortops.infer_shapes(program.model_proto)
+    if f is not None:
+        save_model(copy.deepcopy(model), f, external_weights=external_data)
+    return model
+
+
+def _convert(module: torch.nn.Module, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    kwargs = options.get("kwargs")
+    table = translation_table() | (options.get("custom_translation_table") or {})
+    options = {"verbose": False} | options | {"custom_translation_table": table}
+    if options.get("dynamic_shapes") is None and options.get("dynamic_axes") is None:
+        options["dynamic_shapes"] = _all_dynamic(module, args, kwargs)
+    try:
+        with exportable(module, args, kwargs):
+            return torch.onnx.export(module, args, **options)
+    except torch.onnx.OnnxExporterError as error:
+        raise OrtopsError(f"cannot export {type(module).__name__}: {_explain(error)}") from error
+
+
+def _all_dynamic(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+    sizes = torch.export.ShapesCollection()
+    for leaf in pytree.tree_leaves((args, kwargs)):
+        if isinstance(leaf, torch.Tensor):
+            sizes[leaf] = dict.fromkeys(range(leaf.ndim), torch.export.Dim.AUTO)
+    return sizes.dynamic_shapes(module, args, kwargs)
+
+
+def _check_opset(program: Any) -> None:
+    version = program.model.opset_imports[""]
+    for node in program.model.graph.all_nodes():
+        if node.domain == "" and not onnx.defs.has(node.op_type, version):
+            raise OrtopsError(f"opset {version} has no {node.op_type}; choose a later opset_version")
+
+
+def _name_sizes(program: Any) -> None:
+    """torch's `s27` becomes `image_dim2`. Names that the caller chose stay."""
+    names: dict[Any, str] = {}
+    for value in program.model.graph.inputs:
+        for axis, size in enumerate(value.shape or ()):
+            if re.fullmatch(r"s\d+", str(size)):
+                names.setdefault(str(size), f"{value.name}_dim{axis}")
+    program.rename_axes(names)
+
+
+def _name_outputs(program: Any) -> None:
+    """Outputs in dictionaries take their keys: `boxes`, or `boxes_0` and `boxes_1` for two images."""
+    graph = program.model.graph
+    structure = program.exported_program.call_spec.out_spec
+    if structure.num_leaves != len(graph.outputs):
+        return
+    paths = [path for path, _ in pytree.tree_leaves_with_path(structure.unflatten(range(len(graph.outputs))))]
+    keys = [str(getattr(path[-1], "key", "output")) if path else "output" for path in paths]
+    taken = {value.name for value in graph.inputs}
+    for index, (output, key) in enumerate(zip(graph.outputs, keys, strict=True)):
+        name = key if keys.count(key) == 1 else f"{key}_{keys[:index].count(key)}"
+        if output.producer() is not None:
+            output.name = f"{name}_out" if name in taken else name
+    NameFixPass()(program.model)
+
+
+def _explain(error: BaseException) -> str:
+    """The root of torch's page-long report, with the operator or the line of the user's code at fault."""
+    report, cause = str(error), error
+    while cause.__cause__ and not isinstance(cause, OrtopsError):
+        cause = cause.__cause__
+    reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+    if node := re.search(r"Error when translating node .*?target=torch\.ops\.(\w+\.\w+)", report):
+        if reason.startswith("No ONNX function found"):
+            return f"the operator {node[1]} has no ONNX translation; give one in custom_translation_table"
+        return f"{node[1]}: {reason}"
+    libraries = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, ortops.__file__, __file__))
+    for frame in reversed(traceback.extract_tb(cause.__traceback__)):
+        if frame.line and not frame.filename.startswith(libraries):
+            return f"{reason} ({frame.filename}, line {frame.lineno}: {frame.line})"
+    return reason

@@ -1,0 +1,56 @@
+"""Makes a module traceable for the length of an export, and leaves it as it was."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torchvision.ops import MultiScaleRoIAlign
+
+from ortops.exporters.torch import detectors, functions
+
+
+@contextmanager
+def exportable(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None
+) -> Iterator[None]:
+    """Within it, the module is in eval mode, and functions that no table can translate call our operators.
+
+    Those functions change for the whole process, so no other thread should be using them.
+    """
+    with ExitStack() as stack:
+        for part in module.modules():
+            stack.callback(setattr, part, "__dict__", vars(part))
+            part.__dict__ = vars(part).copy()
+        module.eval()
+        _prepare_poolers(module, args, kwargs)
+        for function, stand_in in (functions.STAND_INS | detectors.STAND_INS).items():
+            stack.enter_context(_redirected(function, stand_in))
+        yield
+
+
+def _prepare_poolers(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
+    """A `MultiScaleRoIAlign` finds its scales in its first run, from sizes that a trace does not know."""
+    poolers = [part for part in module.modules() if isinstance(part, MultiScaleRoIAlign)]
+    if any(pooler.scales is None for pooler in poolers):
+        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+        with torch.no_grad():
+            torch.func.functional_call(module, buffers, args, kwargs)
+    for pooler in poolers:
+        if pooler.scales is not None:
+            pooler.node_attributes = functions.pyramid_attributes(pooler)
+
+
+def _call_stand_in(*args: Any, _stand_in: Callable[..., Any], **kwargs: Any) -> Any:
+    return _stand_in(*args, **kwargs)
+
+
+@contextmanager
+def _redirected(function: Any, stand_in: Callable[..., Any]) -> Iterator[None]:
+    """Changes the function object itself, since a user's code may have imported it by name."""
+    original = function.__code__, function.__kwdefaults__
+    function.__code__, function.__kwdefaults__ = _call_stand_in.__code__, {"_stand_in": stand_in}
+    try:
+        yield
+    finally:
+        function.__code__, function.__kwdefaults__ = original

@@ -1,0 +1,98 @@
+"""Running an exported model beside its module, and torchvision detectors with usable random weights."""
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import ortops
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def run(model, *inputs):
+    session = ortops.InferenceSession(model)
+    names = [each.name for each in session.get_inputs()]
+    return session.run(None, {n: t.numpy() for n, t in zip(names, tree_leaves(inputs), strict=True)})
+
+
+def assert_same_outputs(model, module, *inputs, tolerance=1e-5):
+    with torch.no_grad():
+        expected = tree_leaves(module(*inputs))
+    got = [torch.from_numpy(array) for array in run(model, *inputs)]
+    torch.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def our_nodes(model):
+    return [node.op_type for node in model.graph.node if node.domain == ortops.ops.DOMAIN]
+
+
+def picture(height, width, seed=0):
+    """Blobs of colour, with some grain."""
+    generator = torch.Generator().manual_seed(seed)
+    blobs = torch.rand(1, 3, 12, 12, generator=generator)
+    grain = torch.rand(3, height, width, generator=generator)
+    return 0.8 * nn.functional.interpolate(blobs, (height, width), mode="bilinear")[0] + 0.2 * grain
+
+
+def blank(detector, height, width):
+    """Normalised, it is all zeros, and so is every layer of a `randomised` detector."""
+    return torch.tensor(detector.transform.image_mean)[:, None, None].repeat(1, height, width)
+
+
+def randomised(detector, image, detections=40):
+    """Scales each layer to unit output on the image, and sets the threshold to pass so many detections."""
+    torch.manual_seed(0)
+    scaled = set()
+
+    def scale(layer, inputs, output):
+        if layer not in scaled:
+            scaled.add(layer)
+            factor = (0.2 if layer in box_layers else 1) / output.square().mean().sqrt()
+            layer.weight *= factor
+            return output * factor
+
+    layers = {
+        n: m for n, m in detector.named_modules() if isinstance(m, nn.Conv2d | nn.ConvTranspose2d | nn.Linear)
+    }
+    box_layers = {layer for name, layer in layers.items() if "bbox" in name or "regression" in name}
+    selector = getattr(detector, "roi_heads", detector)
+    with torch.no_grad():
+        for layer in layers.values():
+            nn.init.normal_(layer.weight)
+            # Otherwise the mean activation drowns out the differences between places.
+            layer.weight -= layer.weight.mean(tuple(range(1, layer.weight.ndim)), keepdim=True) * 0.7
+            if layer.bias is not None:
+                layer.bias.zero_()
+        hooks = [layer.register_forward_hook(scale) for layer in layers.values()]
+        scores = detector.eval()([image])[0]["scores"]
+    for hook in hooks:
+        hook.remove()
+    selector.score_thresh = scores[detections - 1 : detections + 1].mean().item()
+    return detector
+
+
+def assert_same_detections(model, detector, images, least):
+    """The order of nearly equal scores is free; everything else must agree."""
+    with torch.no_grad():
+        results = detector.eval()(images)
+    outputs = iter(run(model, images))
+    for expected, fewest in zip(results, least, strict=True):
+        got = {key: next(outputs) for key in expected}
+        expected = {key: value.numpy() for key, value in expected.items()}
+        count = len(expected["boxes"])
+        assert count >= fewest if fewest else count == 0
+        assert [(a.shape, a.dtype) for a in got.values()] == [(a.shape, a.dtype) for a in expected.values()]
+        ours, theirs = (np.column_stack([side["boxes"], side["labels"]]) for side in (got, expected))
+        _, partners = linear_sum_assignment(np.abs(ours[:, None] - theirs).sum(2))
+        for key, tolerance in {"labels": 0, "scores": 1e-4, "boxes": 1e-2, "masks": 1e-3}.items():
+            if key in got:
+                np.testing.assert_allclose(got[key], expected[key][partners], 0, tolerance, err_msg=key)

@@ -1,0 +1,117 @@
+"""The call itself: its options, its names and its refusals."""
+
+import pytest
+
+pytest.importorskip("torchvision")
+
+import onnx
+import torch
+from onnxscript import opset18
+from torch import nn
+from torchvision import ops as vision
+
+from ortops import OrtopsError
+from ortops.exporters.torch import export, exportable, translation_table
+from support.torch_models import Function, assert_same_outputs, our_nodes
+
+X, ROIS = torch.arange(64.0).view(1, 4, 4, 4), torch.tensor([[0, 0, 0, 3, 3.0], [0, 1, 1, 2, 3]])
+
+
+@torch.library.custom_op("ortops_tests::double", mutates_args=())
+def double(x: torch.Tensor) -> torch.Tensor:
+    return 2 * x
+
+
+double.register_fake(torch.empty_like)
+
+
+def dims(value):
+    return [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim]
+
+
+class Head(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.dropout, self.linear = nn.Dropout(), nn.Linear(16, 300)
+
+    def forward(self, x, rois):
+        return {"rois": rois + 1, "logits": self.linear(self.dropout(vision.roi_pool(x, rois, 2).flatten(1)))}
+
+
+def test_defaults_are_eval_mode_dynamic_sizes_and_readable_names(tmp_path):
+    module, file = Head(), tmp_path / "my model.onnx"
+    model = export(module, (X,), file, kwargs={"rois": ROIS}, external_data=True)
+    assert module.training
+    assert module.dropout.training
+    assert [output.name for output in model.graph.output] == ["rois_out", "logits"]
+    assert dims(model.graph.output[1]) == ["rois_dim0", 300]
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["my model.onnx", "my model.onnx.data"]
+    onnx.checker.check_model(model, full_check=True)
+    for each in (model, file):
+        assert_same_outputs(each, module.eval(), torch.rand(2, 4, 5, 6), ROIS[:1])
+
+
+def test_torchs_options_are_passed_on():
+    model = export(
+        Function(lambda x, rois: double(vision.roi_pool(x, rois, 2))),
+        (X, ROIS),
+        input_names=["map", "boxes"],
+        output_names=["pooled"],
+        dynamic_shapes=[({}, {0: "R"})],
+        opset_version=21,
+        custom_translation_table={torch.ops.ortops_tests.double.default: lambda x: opset18.Add(x, x)},
+    )
+    values = {value.name: dims(value) for value in [*model.graph.input, *model.graph.output]}
+    assert values == {"map": [1, 4, 4, 4], "boxes": ["R", 5], "pooled": ["R", 4, 2, 2]}
+    assert {opset.domain: opset.version for opset in model.opset_import} == {"": 21, "ai.ortops": 1}
+
+
+def test_the_table_serves_torchs_own_call():
+    module = Function(lambda x, rois: vision.ps_roi_pool(nn.functional.local_response_norm(x, 2), rois, 2))
+    with exportable(module, (X, ROIS)):
+        program = torch.onnx.export(
+            module, (X, ROIS), custom_translation_table=translation_table(), verbose=False
+        )
+    assert our_nodes(program.model_proto) == ["CrossMapNorm", "PSRoiPool"]
+    assert_same_outputs(program.model_proto, module, X, ROIS)
+
+
+def test_a_branch_on_data_is_refused_with_its_line():
+    def branch(x):
+        return x if x.sum() > 0 else -x
+
+    with pytest.raises(OrtopsError, match=r"^[^\n]*data-dependent.*test_export.py, line \d+: return x if.*$"):
+        export(Function(branch), X)
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (lambda x, rois: double(x), {}, "the operator ortops_tests.double has no ONNX translation"),
+        (
+            lambda x, rois: vision.roi_pool(x.double(), rois.double(), 2),
+            {},
+            "RoiPool: x: .* got torch.float64",
+        ),
+        (
+            lambda x, rois: vision.nms(rois[:, 1:], rois[:, 0], -1),
+            {},
+            "nms: iou_threshold: expected 0 or more",
+        ),
+        (
+            lambda x, rois: vision.deform_conv2d(x, x[:, :2], x[:, :, :1, :1]),
+            {"opset_version": 18},
+            "DeformConv",
+        ),
+        (lambda x, rois: x, {"dynamo": False}, "only with dynamo=True"),
+    ],
+)
+def test_a_refusal_is_one_line_and_leaves_nothing_behind(tmp_path, capfd, function, options, message):
+    module, code = Function(function), vision.batched_nms.__code__
+    with pytest.raises(OrtopsError, match=message) as refusal:
+        export(module, (X, ROIS), tmp_path / "model.onnx", **options)
+    assert "\n" not in str(refusal.value)
+    assert capfd.readouterr() == ("", "")
+    assert not list(tmp_path.iterdir())
+    assert module.training
+    assert vision.batched_nms.__code__ is code

@@ -1,0 +1,164 @@
+"""torchvision's operators and torch's functions, exported once and then run on other sizes."""
+
+import pytest
+
+pytest.importorskip("torchvision")
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.functional import gumbel_softmax, local_response_norm
+from torchvision import ops as vision
+from torchvision.ops import batched_nms
+
+from ortops import OrtopsError
+from ortops.exporters.torch import export, layers
+from support.torch_models import Function, assert_same_outputs, our_nodes, run
+
+
+def boxes(count, extent=60):
+    """Some reach beyond the image."""
+    return (torch.rand(count, 2, 2) * 1.2 - 0.1).sort(1).values.flatten(1) * extent
+
+
+def rois(count, batch):
+    return torch.cat([torch.randint(batch, (count, 1)), boxes(count)], 1)
+
+
+def poolings(x, rois):
+    return [
+        vision.roi_pool(x, rois, (2, 3), 0.25),
+        vision.ps_roi_pool(x, rois, (2, 3), 0.25),
+        *(vision.ps_roi_align(x, rois, (2, 3), 0.25, ratio) for ratio in (-1, 2)),
+        *(vision.roi_align(x, rois, (2, 3), 0.25, r, aligned) for r in (-1, 2) for aligned in (False, True)),
+    ]
+
+
+@pytest.fixture(scope="module", params=[0, 1], ids=["from no boxes", "from one box"])
+def pooling_model(request):
+    return export(Function(poolings), (torch.rand(1, 12, 9, 9), rois(request.param, 1)))
+
+
+def test_each_pooling_is_one_node(pooling_model):
+    expected = ["RoiPool", "PSRoiPool", *["PSRoiAlign"] * 2, *["MultiLevelRoiAlign"] * 4]
+    assert [node.op_type for node in pooling_model.graph.node] == expected
+    rows = pooling_model.graph.input[1].type.tensor_type.shape.dim[0].dim_param
+    for output in pooling_model.graph.output:
+        dims = output.type.tensor_type.shape.dim
+        assert (dims[0].dim_param, dims[2].dim_value, dims[3].dim_value) == (rows, 2, 3)
+
+
+@given(st.integers(0, 1000), st.integers(1, 3), st.integers(1, 20), st.integers(1, 20), st.integers(0, 9))
+def test_poolings_match_torchvision(pooling_model, seed, batch, height, width, count):
+    torch.manual_seed(seed)
+    assert_same_outputs(pooling_model, poolings, torch.randn(batch, 12, height, width), rois(count, batch))
+
+
+class Pyramid(nn.Module):
+    def __init__(self, names):
+        super().__init__()
+        self.pool = vision.MultiScaleRoIAlign(names, (2, 3), -1, canonical_scale=32)
+
+    def forward(self, levels, boxes):
+        return self.pool(levels, boxes, [(64, 64)] * len(boxes))
+
+
+def levels(size, strides=(4, 8, 16)):
+    return {
+        str(index): torch.randn(2, 3, size // stride, size // stride) for index, stride in enumerate(strides)
+    }
+
+
+def test_a_pyramid_is_one_node_and_splits_levels_at_the_same_bit():
+    torch.manual_seed(0)
+    module = Pyramid(["0", "1", "2"])
+    model = export(module, (levels(64), [boxes(3), boxes(3)]))
+    assert our_nodes(model) == ["MultiLevelRoiAlign"]
+    assert module.pool.scales is None
+    module(levels(64), [boxes(3), boxes(3)])
+    sides = torch.cat([side * (1 + torch.arange(-60, 20) * 2.0**-24) for side in (16, 32)])
+    borderline = torch.stack([0 * sides, 0 * sides, sides, sides.round()], 1)
+    assert module.pool.map_levels([borderline]).unique_consecutive().tolist() == [0, 1, 2]
+    for first, second in [(borderline, boxes(40, 96)), (boxes(0), boxes(5)), (boxes(0), boxes(0))]:
+        assert_same_outputs(model, module, levels(96), [first, second])
+
+
+def test_a_pyramid_with_a_missing_level_is_refused():
+    with pytest.raises(OrtopsError, match="MultiScaleRoIAlign: expected a feature map for each level"):
+        export(Pyramid(["0", "2"]), (levels(64), [boxes(3), boxes(3)]))
+
+
+def suppressions(boxes, scores, labels):
+    strong = scores > 0.2  # A number of boxes that no trace can know.
+    return [
+        *(vision.nms(boxes, scores, threshold) for threshold in (0, 0.3, 0.5, 1.5)),
+        batched_nms(boxes[strong], scores[strong], labels[strong], 0.3),
+    ]
+
+
+@pytest.fixture(scope="module")
+def nms_model():
+    return export(Function(suppressions), (boxes(4), torch.rand(4), torch.arange(4)))
+
+
+@pytest.mark.parametrize("count", [0, 1, 50, 1500])
+def test_nms_matches_torchvision(nms_model, count):
+    torch.manual_seed(count)
+    assert our_nodes(nms_model) == ["GreedyNms"] * 5
+    inputs = boxes(count) + 6, torch.randperm(count) / max(count, 1), torch.randint(4, (count,)) * 7
+    assert_same_outputs(nms_model, suppressions, *inputs)
+
+
+def test_nms_on_exact_thresholds_ties_and_degenerate_boxes(nms_model):
+    # The second and third overlap the first by exactly float32's 0.3, which is above 0.3, and by 0.5.
+    corners = [[0, 0, 10, 10], [0, 0, 10, 3], [0, 5, 10, 10], [10, 10, 0, 0], [5, 5, 5, 5], [5, 5, 5, 5]]
+    inputs = torch.tensor(corners).float(), torch.full((6,), 0.5), torch.zeros(6, dtype=torch.int64)
+    assert_same_outputs(nms_model, suppressions, *inputs)
+
+
+@pytest.mark.parametrize("modulated", [False, True])
+def test_deformable_convolution(modulated):
+    def inputs(batch, height, width):
+        grid = (height + 1) // 2, width
+        mask = [torch.rand(batch, 12, *grid)] * modulated
+        return torch.randn(batch, 4, height, width), torch.randn(batch, 24, *grid) * 2, *mask
+
+    torch.manual_seed(0)
+    module = vision.DeformConv2d(4, 6, (3, 2), (2, 1), (1, 1), (1, 2), groups=2, bias=modulated)
+    model = export(module, inputs(2, 8, 7))
+    assert "DeformConv" in [node.op_type for node in model.graph.node]
+    assert_same_outputs(model, module, *inputs(3, 11, 5))
+
+
+def test_local_response_norm_keeps_torchs_window_and_alpha():
+    def norms(x):
+        return local_response_norm(x, 2, alpha=2, beta=1), nn.LocalResponseNorm(3, 3, 1, 1)(x)
+
+    model = export(Function(norms), torch.rand(2, 5, 4, 4))
+    assert our_nodes(model) == ["CrossMapNorm"] * 2
+    even, odd = run(model, torch.tensor([1.0, 2, 3]).view(1, 3, 1, 1))
+    np.testing.assert_allclose([*even.flat, odd.flat[1]], [1 / 2, 1 / 3, 3 / 14, 2 / 15], rtol=1e-5)
+    assert_same_outputs(model, norms, torch.randn(3, 7, 2, 5))
+
+
+def test_gumbel_softmax_draws_from_torchs_distribution():
+    def draws(logits, tau):
+        return [gumbel_softmax(logits, t, hard, dim=0) for t in (0.5, tau) for hard in (False, True)]
+
+    model = export(Function(draws), (torch.rand(3, 2), torch.tensor(0.5)))
+    assert our_nodes(model) == ["GumbelSoftmax"] * 2
+    inputs = torch.tensor([[0.1], [0.3], [0.6]]).log().repeat(1, 100_000), torch.tensor(0.5)
+    for got, expected in zip(run(model, *inputs), draws(*inputs), strict=True):
+        for power in (1, 2):  # The tolerance is over six standard errors.
+            np.testing.assert_allclose((got**power).mean(1), (expected**power).mean(1), atol=0.015)
+
+
+def test_our_nms_exported_from_a_blank_image():
+    select = layers.MultiClassNms(score_threshold=0.5)
+    model = export(select, (torch.zeros(1, 8, 4), torch.zeros(1, 3, 8)))
+    torch.manual_seed(0)
+    inputs = boxes(60).view(3, 20, 4), torch.rand(3, 3, 20) * torch.tensor([1, 0, 1]).view(3, 1, 1)
+    assert [count > 0 for count in run(model, *inputs)[1]] == [True, False, True]
+    assert_same_outputs(model, select, *inputs)
