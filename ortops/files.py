@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import set_external_data
 
 from ortops.errors import OrtopsError
 
@@ -15,6 +16,7 @@ PathLike = str | os.PathLike[str]
 
 # Protobuf stops at 2 GiB; the rest is room for the graph.
 _LARGEST_EMBEDDED_WEIGHTS = 1900 * 2**20
+_SMALLEST_EXTERNAL_WEIGHTS = 1024
 
 
 @contextmanager
@@ -48,10 +50,9 @@ def save_model(model: onnx.ModelProto, path: PathLike, *, external_weights: bool
     """
     weight_bytes = sum(tensor.ByteSize() for tensor in model.graph.initializer)
     with replacing(path) as draft:
-        onnx.save(
-            model,
-            draft,
-            format="protobuf",
-            save_as_external_data=external_weights or weight_bytes > _LARGEST_EMBEDDED_WEIGHTS,
-            location=f"{draft.name}.data",
-        )
+        if external_weights or weight_bytes > _LARGEST_EMBEDDED_WEIGHTS:
+            # ONNX's own option fails if the working folder has a file of that name, as after an earlier save.
+            for tensor in model.graph.initializer:
+                if len(tensor.raw_data) >= _SMALLEST_EXTERNAL_WEIGHTS:
+                    set_external_data(tensor, f"{draft.name}.data")
+        onnx.save(model, draft, format="protobuf")
