@@ -11,6 +11,7 @@ from ortops.library import get_library_path
 
 if TYPE_CHECKING:
     from ortops import exporters, models, ops, reference
+    from ortops.optimizer import optimize
     from ortops.session import InferenceSession
     from ortops.shapes import infer_shapes, register_schemas
     from ortops.validation import validate
@@ -19,6 +20,7 @@ _SUBMODULES = ("exporters", "models", "ops", "reference")
 _HOMES = {
     "InferenceSession": "session",
     "infer_shapes": "shapes",
+    "optimize": "optimizer",
     "register_schemas": "shapes",
     "validate": "validation",
 }

@@ -5,9 +5,11 @@ import sys
 
 import typer
 
+from ortops.cli.bench import bench
 from ortops.cli.demo import demo
 from ortops.cli.doctor import doctor
 from ortops.cli.input_options import spread_inputs
+from ortops.cli.optimize import optimize
 from ortops.cli.shapes import shapes
 from ortops.cli.validate import validate
 from ortops.errors import OrtopsError
@@ -21,7 +23,9 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(shapes)
+app.command()(optimize)
 app.command()(validate)
+app.command()(bench)
 app.command()(doctor)
 
 

@@ -1,0 +1,64 @@
+"""`ortops optimize`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ortops.cli.bench import Threads
+from ortops.cli.input_options import OptionalInputs, with_preprocessing
+
+if TYPE_CHECKING:
+    from ortops.inputs import Preprocessing
+
+
+@with_preprocessing
+def optimize(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="Where to save it.")],
+    inputs: OptionalInputs = None,
+    threads: Threads = 0,
+    *,
+    preprocessing: "Preprocessing",
+) -> None:
+    """Rewrite a model so that it gives the same results faster.
+
+    With --inputs, both models are also compared and timed. If they disagree, nothing is written and the exit
+    status is 1.
+    """
+    from onnx.external_data_helper import uses_external_data
+
+    from ortops.files import load_model, replacing, save_model
+    from ortops.optimizer import optimize_and_count
+
+    has_external_weights = any(map(uses_external_data, load_model(model, weights=False).graph.initializer))
+    with replacing(output) as draft:
+        result, counts = optimize_and_count(load_model(model))
+        for title, count in counts.items():
+            typer.echo(f"{count:>4} × {title}")
+        if not counts:
+            typer.echo("nothing to replace")
+        save_model(result, draft, external_weights=has_external_weights)
+        del result
+        if inputs:
+            _compare(model, draft, str(output), inputs, preprocessing, threads)
+    typer.echo(f"wrote {output}")
+
+
+def _compare(
+    original: Path, draft: Path, name: str, inputs: list[Path], preprocessing: "Preprocessing", threads: int
+) -> None:
+    from ortops import timing, validation
+    from ortops.files import load_model
+    from ortops.inputs import read_inputs
+
+    report = validation.validate(draft, original, inputs, preprocessing=preprocessing, progress=True)
+    typer.echo(report.summary().replace(str(draft), name))
+    if report.verdict == "fail":
+        typer.echo("nothing was written", err=True)
+        raise typer.Exit(1)
+    feeds = next(read_inputs(load_model(original, weights=False), inputs, preprocessing))
+    before, after = timing.run_times([original, draft], feeds, threads)
+    typer.echo(
+        f"a run took {before * 1e3:.3f} ms and now takes {after * 1e3:.3f} ms: {before / after:.2f}× as fast"
+    )

@@ -1,0 +1,43 @@
+"""Rewrites a model so that it computes the same results faster."""
+
+from collections import Counter
+
+import onnx
+import onnx_ir as ir
+
+from ortops import ops
+from ortops.graphs import all_nodes
+from ortops.optimizer.edit import Editor
+from ortops.optimizer.rewrites import REWRITES
+from ortops.shapes import infer_shapes, write_shapes
+
+
+def optimize(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy of `model` that uses our kernels, or other standard nodes, where that is exact and faster."""
+    return optimize_and_count(model)[0]
+
+
+def optimize_and_count(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Counter[str]]:
+    """`optimize`, and how often each rewrite was applied."""
+    result = infer_shapes(model)
+    editor = Editor(ir.serde.deserialize_model(result))
+    counts = Counter(rewrite.title for rewrite in REWRITES for _ in range(editor.apply(rewrite)))
+    if counts:
+        _write_back(editor, result)
+    else:
+        result.CopyFrom(model)
+    return result, counts
+
+
+def _write_back(editor: Editor, model: onnx.ModelProto) -> None:
+    """Changes only the nodes and what follows from them, so no weight is copied and no field is lost."""
+    nodes = [ir.serde.serialize_node(node) for node in editor.graph]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    for index in reversed(range(len(model.graph.initializer))):
+        if model.graph.initializer[index].name in editor.dropped_initializers:
+            del model.graph.initializer[index]
+    is_imported = any(opset.domain == ops.DOMAIN for opset in model.opset_import)
+    if not is_imported and any(node.domain == ops.DOMAIN for node in all_nodes(model)):
+        model.opset_import.add(domain=ops.DOMAIN, version=ops.VERSION)
+    write_shapes(model)

@@ -1,0 +1,29 @@
+"""One rewrite to a module. Patterns come before the single nodes that they contain."""
+
+from ortops.optimizer.rewrites.attention import attention_by_head, attention_in_place
+from ortops.optimizer.rewrites.class_candidates import class_candidates
+from ortops.optimizer.rewrites.hard_swish import hard_sigmoid, hard_swish
+from ortops.optimizer.rewrites.lrn import lrn
+from ortops.optimizer.rewrites.nms import nms
+from ortops.optimizer.rewrites.nms_limit import nms_limit
+from ortops.optimizer.rewrites.pooled_lrn import pooled_lrn
+from ortops.optimizer.rewrites.pyramid import pyramid
+from ortops.optimizer.rewrites.roi_align import roi_align
+from ortops.optimizer.rewrites.roi_pool import roi_pool
+from ortops.optimizer.rewrites.row_scatter import row_scatter
+
+REWRITES = (
+    lrn,
+    pooled_lrn,
+    roi_pool,
+    pyramid,
+    row_scatter,
+    roi_align,
+    class_candidates,
+    nms,
+    nms_limit,
+    attention_in_place,
+    attention_by_head,
+    hard_swish,
+    hard_sigmoid,
+)

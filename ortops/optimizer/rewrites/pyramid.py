@@ -1,0 +1,150 @@
+"""torchvision's MultiScaleRoIAlign:
+
+level = rising_function(area(boxes))
+y = zeros
+for each level i:  y[level == i] = RoiAlign(x[i], rois[level == i])
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortops import ops
+from ortops.optimizer import matching as m
+from ortops.optimizer.constants import known, runner
+from ortops.optimizer.edit import Edit, rewrite
+from ortops.optimizer.rewrites.roi_align import grid_attributes
+from ortops.optimizer.rows import column, columns, mask_of, masked_rows, scattered_rows
+
+_SCATTERS = ("ScatterElements", "ScatterND")
+
+
+@dataclass(frozen=True)
+class _Level:
+    align: ir.Node
+    number: int
+    # The rest must be the same for all levels.
+    rois: ir.Value
+    choice: ir.Value
+    grid: dict[str, Any]
+
+
+@rewrite("RoiAlign for each level, with its gathers and scatters -> MultiLevelRoiAlign", *_SCATTERS)
+def pyramid(node: ir.Node, edit: Edit) -> ir.Value:
+    levels, data = [], node.outputs[0]
+    while m.made_by(data, *_SCATTERS):
+        data, indices, updates = scattered_rows(m.producer(data, *_SCATTERS))
+        levels.append(_level(m.producer(updates, "RoiAlign"), mask_of(indices)))
+    levels.sort(key=lambda level: level.number)
+    first, numbers = levels[0], [level.number for level in levels]
+    m.expect(all((it.rois, it.choice, it.grid) == (first.rois, first.choice, first.grid) for it in levels))
+    m.expect(numbers == list(range(first.number, first.number + len(levels))))
+    # Every box has a level, so nothing of the first `data` is left if it has one row for each.
+    m.expect(first.rois.dtype == ir.DataType.FLOAT and m.shape(data)[0] == m.shape(first.rois)[0])
+    areas, steps = _rising_steps(first.choice)
+    _expect_areas_of(first.rois, areas)
+    thresholds = _least_areas(areas, steps, numbers)
+    used = levels[: len(thresholds) + 1]
+    edit.absorb(*(level.align for level in levels))
+    return edit.ours(
+        ops.MultiLevelRoiAlign,
+        rois=first.rois,
+        x=[m.operand(level.align) for level in used],
+        spatial_scales=[m.attribute(level.align, "spatial_scale", 1.0) for level in used],
+        level_areas=thresholds,
+        **first.grid,
+    )
+
+
+def _level(align: ir.Node, mask: ir.Value) -> _Level:
+    chosen, corners = columns(m.operand(align, 1))
+    m.expect(corners == [1, 2, 3, 4] and columns(m.operand(m.source(align, 2, "Cast"))) == (chosen, [0]))
+    rois, same_mask = masked_rows(chosen)
+    m.expect(same_mask is mask and m.shape(rois)[1] == 5)
+    choice, number = m.with_scalar(m.producer(mask, "Equal"))
+    m.expect(isinstance(number, int))
+    return _Level(align, number, rois, choice, grid_attributes(align))
+
+
+def _rising_steps(value: ir.Value) -> tuple[ir.Value, list[ir.Node]]:
+    """The nodes, each a function that never falls, that lead to `value`; and where they start."""
+    steps: list[ir.Node] = []
+    while (node := value.producer()) is not None and (earlier := m.attempt(_rises_with, node)) is not None:
+        steps.insert(0, node)
+        value = earlier
+    return value, steps
+
+
+def _rises_with(node: ir.Node) -> ir.Value:
+    """The one input that varies, as it stands in the node."""
+    varying = [value for value in node.inputs if value is not None and known(value) is None]
+    m.expect(len(varying) == 1)
+    match m.kind(node):
+        case "Mul" | "Div":
+            m.expect(m.with_scalar(node)[1] > 0)
+        case "Add" | "Sub" | "Min" | "Max":
+            m.expect(len(node.inputs) == 2 and m.with_scalar(node))
+        case "Cast":
+            m.expect(node.outputs[0].dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64))
+        case other:
+            m.expect(other in ("Sqrt", "Log", "Floor", "Clip", "Identity") and varying[0] is node.inputs[0])
+    return varying[0]
+
+
+def _least_areas(areas: ir.Value, steps: list[ir.Node], numbers: list[int]) -> list[float]:
+    """Where the model's own arithmetic moves on to each later level, for the levels that it reaches."""
+    m.expect(steps)
+    operands = (value for node in steps for value in node.inputs if value is not None)
+    constants = {value: array for value in operands if (array := known(value)) is not None}
+    run = runner(steps, {**constants, areas: np.zeros(1, np.float32)})
+
+    def level_of(area: np.float32) -> float:
+        return run({**constants, areas: np.array([area], np.float32)}).item()
+
+    highest = level_of(np.float32(np.inf))
+    m.expect(level_of(np.float32(0)) == numbers[0] and highest in numbers)
+    return ops.level_areas(level_of, numbers[1 : numbers.index(int(highest)) + 1])
+
+
+def _expect_areas_of(rois: ir.Value, areas: ir.Value) -> None:
+    _, *corners = m.parts(rois, along=1)
+    m.expect(len(corners) == 1)
+    boxes, products = m.parts(corners[0], along=0), m.parts(areas, along=0)
+    if len(products) == 1 and m.made_by(areas, "Concat"):
+        products = m.operands(m.producer(areas, "Concat"))
+    m.expect(len(boxes) == len(products))
+    for image_boxes, product in zip(boxes, products, strict=True):
+        sides = {_side(factor) for factor in m.operands(m.producer(product, "Mul"))}
+        m.expect(sides == {(image_boxes, 0), (image_boxes, 1)})
+        _expect_upright(image_boxes)
+
+
+def _side(length: ir.Value) -> tuple[ir.Value, int]:
+    """The boxes of a width (0) or a height (1)."""
+    (boxes, end), (same_boxes, start) = map(column, m.operands(m.producer(length, "Sub")))
+    m.expect(boxes is same_boxes and end == start + 2)
+    return boxes, start
+
+
+def _expect_upright(boxes: ir.Value) -> None:
+    """The boxes must have passed a test of their sides. Our operator gives an inverted box another level."""
+    while m.attempt(_expect_filtered_by_size, boxes) is None:
+        gather = m.producer(boxes, "Gather")
+        boxes = m.operand(gather)
+        m.expect(m.axis(gather, boxes) == 0)
+
+
+def _expect_filtered_by_size(kept: ir.Value) -> ir.Value:
+    boxes, mask = masked_rows(kept)
+    tests = [_lower_bound(test) for test in m.operands(m.producer(mask, "And"))]
+    m.expect({_side(length) for length, _ in tests} == {(boxes, 0), (boxes, 1)})
+    m.expect(all(least >= 0 for _, least in tests))
+    return boxes
+
+
+def _lower_bound(test: ir.Value) -> tuple[ir.Value, float]:
+    if m.made_by(test, "Not"):  # Before opset 12.
+        return m.with_scalar(m.source(m.producer(test, "Not"), 0, "Less"))
+    return m.with_scalar(m.producer(test, "GreaterOrEqual", "Greater"))

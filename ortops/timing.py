@@ -1,0 +1,125 @@
+"""How long a model takes: as a whole, and for each type of operator."""
+
+import json
+import statistics
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from PIL import Image
+
+from ortops.errors import OrtopsError
+from ortops.inputs import Feeds, InputReader
+from ortops.session import InferenceSession
+
+_IMAGE_SIDE = 640
+_LEAST_RUNS = 3
+# The profiler stops at a million events, and reading them is slow.
+_MOST_PROFILED_RUNS = 20
+
+
+@dataclass
+class Profile:
+    """One run. The time of an If or a loop leaves out the nodes inside it."""
+
+    seconds: Counter[str] = field(default_factory=Counter)
+    calls: Counter[str] = field(default_factory=Counter)
+
+
+def run_times(models: Sequence[Path], feeds: Feeds, threads: int = 0, seconds: float = 1) -> list[float]:
+    """Each model's median time for a run. They take turns, so that other work slows all alike."""
+    sessions = [_open(model, _options(threads)) for model in models]
+    rounds: list[list[float]] = []
+    while len(rounds) <= _LEAST_RUNS or (sum(map(sum, rounds[1:])) < seconds and len(rounds) < 1000):
+        rounds.append([_time(model, session, feeds) for model, session in zip(models, sessions, strict=True)])
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def profile(model: Path, feeds: Feeds, threads: int = 0, seconds: float = 1) -> Profile:
+    """The median time of each type of operator, as they stand after ONNX Runtime's own optimizations."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = _options(threads)
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(folder, "profile"))
+        session = _open(model, options)
+        first = _time(model, session, feeds)
+        for _ in range(int(np.clip(seconds / first, _LEAST_RUNS, _MOST_PROFILED_RUNS))):
+            _time(model, session, feeds)
+        events = json.loads(Path(session.end_profiling()).read_text("utf-8", "replace"), strict=False)
+    _, *runs = _profiles(events)
+    medians: Any = {name: statistics.median(run.seconds[name] for run in runs) for name in runs[-1].calls}
+    return Profile(Counter(medians), runs[-1].calls)
+
+
+def _profiles(events: list[dict[str, Any]]) -> Iterator[Profile]:
+    """Events are listed as they end, so a run follows its nodes, and a node those of its body."""
+    run, unclaimed = Profile(), []
+    for event in events:
+        if event["name"] == "model_run":
+            yield run
+            run, unclaimed = Profile(), []
+        elif event["name"].endswith("_kernel_time"):
+            name, own = event["args"]["op_name"], event["dur"]
+            while name in ("If", "Loop", "Scan") and unclaimed and unclaimed[-1]["ts"] >= event["ts"]:
+                own -= unclaimed.pop()["dur"]
+            unclaimed.append(event)
+            run.seconds[name] += max(own, 0) / 1e6
+            run.calls[name] += 1
+
+
+def random_feeds(reader: InputReader) -> Feeds:
+    """A picture of noise if the model takes images. Otherwise floats from 0 to 1, and zeros for integers."""
+    random = np.random.default_rng(0)
+    required = [each for each in reader.inputs if not each.optional]
+    if any(each.is_encoded_image or each.channel_axis for each in required):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "noise.bmp")
+            Image.fromarray(random.integers(256, size=(_IMAGE_SIDE, _IMAGE_SIDE, 3), dtype=np.uint8)).save(
+                path
+            )
+            try:
+                return reader.read(path).feeds
+            except OrtopsError:
+                pass  # It takes more than an image.
+    feeds = {}
+    for each in required:
+        if each.shape is None or None in each.shape[1:]:
+            raise OrtopsError(f"the input {each.name!r} has no fixed size: give --inputs")
+        shape = [size or 1 for size in each.shape]
+        feeds[each.name] = np.asarray(random.random(shape) * (each.dtype.kind == "f")).astype(each.dtype)
+    return feeds
+
+
+def _options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Errors reach the caller as exceptions.
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # It would slow the next model.
+    return options
+
+
+def _open(model: Path, options: onnxruntime.SessionOptions) -> InferenceSession:
+    with _blaming(f"cannot load {model}"):
+        return InferenceSession(model, options)
+
+
+def _time(model: Path, session: InferenceSession, feeds: Feeds) -> float:
+    with _blaming(f"cannot run {model}"):
+        start = time.perf_counter()
+        session.run(None, feeds)
+        return time.perf_counter() - start
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+        raise OrtopsError(f"{what}: {error}") from error

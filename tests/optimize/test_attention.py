@@ -1,0 +1,129 @@
+"""Deformable attention spelled with GridSample."""
+
+import pytest
+
+from support.rewriting import (
+    assert_equivalent,
+    assert_left_alone,
+    changed,
+    exposing,
+    op_types,
+    optimized,
+    parse,
+    random_feeds,
+)
+
+# Two images, heads, queries, levels and points, so that most wrong transposes still fit.
+ATTENTION = """(float[2,16,2,3] value, float[2,2,2,2,2,2] at, float[2,2,2,2,2] weights) => (float[2,2,6] y)
+<int64[2] cells = {12,4}, int64[3] flat = {2,-1,6}, int64[4] large = {4,3,3,4}, int64[4] small = {4,3,2,2},
+ int64 first = {0}, int64 second = {1}, int64[4] grid = {4,2,2,2},
+ int64[4] points = {4,3,2,4}, int64[4] shares = {4,1,2,4}, int64[3] wide = {2,6,2},
+ int64[1] stack = {-2}, int64[1] last = {-1}, float one = {1}, float two = {2}>
+{
+    doubled = Mul(at, two)
+    grids = Sub(doubled, one)
+    v0, v1 = Split<axis=1>(value, cells)
+    f0 = Reshape(v0, flat)  t0 = Transpose<perm=[0,2,1]>(f0)  map0 = Reshape(t0, large)
+    f1 = Reshape(v1, flat)  t1 = Transpose<perm=[0,2,1]>(f1)  map1 = Reshape(t1, small)
+    g0 = Gather<axis=3>(grids, first)  h0 = Transpose<perm=[0,2,1,3,4]>(g0)  grid0 = Reshape(h0, grid)
+    g1 = Gather<axis=3>(grids, second)  h1 = Transpose<perm=[0,2,1,3,4]>(g1)  grid1 = Reshape(h1, grid)
+    s0 = GridSample(map0, grid0)  u0 = Unsqueeze(s0, stack)
+    s1 = GridSample(map1, grid1)  u1 = Unsqueeze(s1, stack)
+    stacked = Concat<axis=-2>(u0, u1)
+    samples = Reshape(stacked, points)
+    by_head = Transpose<perm=[0,2,1,3,4]>(weights)
+    w = Reshape(by_head, shares)
+    weighted = Mul(samples, w)
+    sums = ReduceSum<keepdims=0>(weighted, last)
+    merged = Reshape(sums, wide)
+    y = Transpose<perm=[0,2,1]>(merged)
+}"""
+
+
+def check(model):
+    result = optimized(model)
+    feeds = random_feeds(model)
+    assert_equivalent(model, result, feeds, feeds | {"at": feeds["at"] / 4 + 0.5})
+    return op_types(result)
+
+
+@pytest.mark.parametrize("opset", [16, 20])
+def test_every_transpose_goes(opset):
+    assert check(parse(ATTENTION, opset)) == {"DeformableAttention": 1, "Reshape": 3}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Mul(samples, w)", "Mul(w, samples)"),
+        ("Sub(doubled, one)", "Sub(doubled, two)"),
+        ("Mul(at,", "Add(at,"),
+    ],
+)
+def test_other_spellings(old, new):
+    types = check(parse(changed(ATTENTION, old, new)))
+    assert types["DeformableAttention"] == 1
+    assert not {"GridSample", "Transpose"} & types.keys()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(grids, second)", "(grids, first)"),
+        ("first = {0}, int64 second = {1}", "first = {1}, int64 second = {0}"),
+        ("Gather<axis=3>", "Gather<axis=4>"),
+        ("[0,2,1,3,4]>(g1)", "[0,1,2,3,4]>(g1)"),
+        ("[0,2,1,3,4]>(g0)", "[0,2,1,4,3]>(g0)"),
+        ("[0,2,1,3,4]>(weights)", "[2,0,1,3,4]>(weights)"),
+        ("[0,2,1,3,4]>(weights)", "[0,2,3,1,4]>(weights)"),
+        ("flat = {2,-1,6}", "flat = {2,-1,3}"),
+        ("flat = {2,-1,6}", "flat = {1,-1,6}"),
+        ("[0,2,1]>(f1)", "[2,0,1]>(f1)"),
+        (
+            "v0, v1 = Split<axis=1>(value, cells)",
+            "c = Constant<value_ints=[4,12]>()  v1, v0 = Split<axis=1>(value, c)",
+        ),
+        ("(u0, u1)", "(u1, u0)"),
+        ("y = Transpose<perm=[0,2,1]>", "y = Transpose<perm=[2,0,1]>"),
+    ],
+)
+def test_unusual_layouts_keep_their_transposes(old, new):
+    types = check(parse(changed(ATTENTION, old, new)))
+    assert types["DeformableAttention"] == 1
+    assert types["Transpose"] >= 6
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("GridSample(map1", "GridSample<align_corners=1>(map1"),
+        ("GridSample(map1", 'GridSample<padding_mode="border">(map1'),
+        ("GridSample(map0", 'GridSample<mode="nearest">(map0'),
+        ("ReduceSum<", "ReduceMean<"),
+        ("(weighted, last)", "(weighted, stack)"),
+        ("Mul(samples, w)", "Add(samples, w)"),
+        ("stack = {-2}", "stack = {-1}"),
+        ("Concat<axis=-2>", "Concat<axis=-1>"),
+        ("Concat<axis=-2>", "Concat<axis=2>"),
+        ("float", "double"),
+    ],
+)
+def test_near_misses(old, new):
+    text = changed(ATTENTION, old, new)
+    if "stack = {-1}" in new:
+        text = changed(text, "Concat<axis=-2>", "Concat<axis=-1>")
+    if "stack)" in new:
+        text = changed(text, "{2,6,2}", "{2,6,4}")
+    assert_left_alone(parse(text))
+
+
+def test_weights_that_broadcast_stay():
+    text = changed(
+        ATTENTION, "w = Reshape(by_head, shares)", "all = Reshape(by_head, shares)  w = ReduceMax(all, stack)"
+    )
+    assert_left_alone(parse(text))
+
+
+@pytest.mark.parametrize("name", ["s1", "stacked", "weighted"])
+def test_inner_value_is_used(name):
+    assert_left_alone(exposing(parse(ATTENTION), name))

@@ -1,0 +1,110 @@
+"""What `optimize` does with the rest of a model."""
+
+import numpy as np
+import onnx
+import pytest
+
+import ortops
+from support.rewriting import (
+    assert_equivalent,
+    assert_left_alone,
+    changed,
+    op_types,
+    optimized,
+    parse,
+    random_feeds,
+)
+
+LRN = "(float[1,4,2,2] x) => (float[1,4,2,2] y) { y = LRN<size=3, alpha=0.5>(x) }"
+
+
+def test_it_stays_a_function_once_its_package_is_loaded():
+    import ortops.optimizer.rewrites
+
+    assert op_types(ortops.optimize(parse(LRN))) == {"CrossMapNorm": 1}
+
+
+def test_only_a_model_is_accepted():
+    with pytest.raises(ortops.OrtopsError, match="ModelProto, got str"):
+        ortops.optimize("model.onnx")
+
+
+def test_metadata_and_bystanders_are_kept():
+    model = parse(changed(LRN, "y = LRN", "unused = Neg(x)  [kept] y = Abs(n)  n = LRN"))
+    model.graph.node.append(model.graph.node.pop(1))
+    model.graph.node[-1].ClearField("domain")
+    model.graph.node[-1].doc_string = "a note"
+    model.graph.node[-1].metadata_props.add(key="origin", value="line 7")
+    model.doc_string, model.producer_name, model.model_version, model.graph.doc_string = (
+        "doc",
+        "maker",
+        3,
+        "graph",
+    )
+    model.metadata_props.add(key="classes", value="cat, 狗")
+    model.graph.sparse_initializer.append(
+        onnx.helper.make_sparse_tensor(
+            onnx.numpy_helper.from_array(np.ones(1, np.float32), "sparse"),
+            onnx.numpy_helper.from_array(np.zeros(1, np.int64)),
+            [3],
+        )
+    )
+    result = optimized(model)
+    assert result.graph.node[-1] == model.graph.node[-1]
+    assert op_types(result) == {"Neg": 1, "CrossMapNorm": 1, "Abs": 1}
+    for each in (model, result):
+        del each.graph.node[:], each.graph.value_info[:], each.opset_import[:]
+    assert result == model
+
+
+def test_rewrites_reach_into_branches_and_loops():
+    model = parse("""(float[1,4,2,2] x, bool flag) => (float[1,4,2,2] y) <int64 trips = {2}> {
+        y = Loop<body = body (int64 i, bool go, float[1,4,2,2] v) => (bool on, float[1,4,2,2] w) {
+            on = Identity(go)
+            w = If<then_branch = yes () => (float[1,4,2,2] a) { a = LRN<size=3, alpha=0.5>(v) },
+                   else_branch = no () => (float[1,4,2,2] b) { b = LRN<size=1, alpha=0.5>(x) }>(flag)
+        }>(trips, , x)
+    }""")
+    result = optimized(model)
+    assert (op_types(result)["CrossMapNorm"], op_types(result)["LRN"]) == (2, 0)
+    assert_equivalent(
+        model, result, *(random_feeds(model) | {"flag": np.array(flag)} for flag in (True, False))
+    )
+
+
+def test_new_names_avoid_those_in_use():
+    text = """(float[1,2,5,5] x, float[2,4] boxes) => (float[2,2,1,1] y) <int64[2] images = {0,0}> {
+        "y/Concat" = Abs(boxes)
+        y = RoiAlign<sampling_ratio=1>(x, "y/Concat", images)
+    }"""
+    model = parse(text)
+    assert_equivalent(model, optimized(model))
+
+
+def test_stale_shapes_are_not_believed():
+    model = parse(
+        changed(LRN, "y = LRN<size=3, alpha=0.5>(x)", "n = LRN<size=3>(x)  s = Shape(n)  y = Reshape(n, s)")
+    )
+    stale = onnx.ModelProto.FromString(model.SerializeToString())
+    stale.graph.value_info.append(onnx.helper.make_tensor_value_info("n", 1, [4, 1, 2, 2]))
+    assert_equivalent(model, optimized(stale))
+
+
+def test_another_librarys_operator_of_the_same_name_stays():
+    model = parse(changed(LRN, "LRN", "com.example.LRN"))
+    model.opset_import.add(domain="com.example", version=1)
+    assert_left_alone(model)
+
+
+def test_weights_in_files_are_not_read(tmp_path):
+    model = parse(
+        "(float x) => (float y) { a = Add(x, three)  c = Clip<min=0.0, max=6.0>(a)  y = Div(c, six) }",
+        9,
+    )
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.array(number, np.float32), name)
+        for name, number in [("three", 3), ("six", 6)]
+    )
+    assert op_types(optimized(model)) == {"HardSigmoid": 1}
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    assert_left_alone(onnx.load(tmp_path / "model.onnx", load_external_data=False))
