@@ -155,8 +155,8 @@ def find_sources(inputs: Sources) -> Iterable[Source]:
 
 def load_arrays(path: PathLike) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(os.fspath(path), allow_pickle=False) as file:
-            return dict(file)
+        with Path(path).open("rb") as file:
+            return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise OrtopsError(f"cannot read {path} as an .npz file of arrays: {error}") from error
 

@@ -42,9 +42,7 @@ def validate(
     annotations: Annotated[
         Path | None, typer.Option(metavar="COCO.json", help="Give both models' mAP.")
     ] = None,
-    provider: Annotated[
-        str | None, typer.Option(help="Where the model runs. Default: cuda if usable, else cpu.")
-    ] = None,
+    provider: Annotated[str | None, typer.Option(help="Where the model runs, such as cuda or cpu.")] = None,
     ray_workers: Annotated[
         int, typer.Option(min=0, metavar="N", help="Compare on a running Ray cluster.")
     ] = 0,

@@ -50,8 +50,8 @@ def validate(
         layout: Which outputs hold the detections. "tensors" compares every output element by element.
         cuts: Thresholds, besides those found in the graphs, at which a box is borderline.
         annotations: A COCO file, to measure the mAP of both models.
-        provider: Where the candidate runs. By default CUDA if it is usable, else the CPU.
-        ray_workers: Spreads the inputs over this many workers of the running Ray cluster.
+        provider: Where the candidate runs. By default where `ortops.InferenceSession` puts it.
+        ray_workers: Spreads the inputs over up to this many workers of the running Ray cluster.
         progress: Shows a progress bar if standard error is a terminal.
     """
     if not (isinstance(layout, Layout) or layout in ("auto", "tensors")):

@@ -7,7 +7,7 @@ from typing import Any
 from ortops.errors import OrtopsError
 from ortops.inputs import Source
 from ortops.validation.comparison import Comparison, InputResult
-from ortops.validation.onnx_model import CPU
+from ortops.validation.onnx_model import CPU, OnnxModel
 
 
 def compare_on_ray(comparison: Comparison, sources: Sequence[Source], workers: int) -> Iterator[InputResult]:
@@ -28,7 +28,7 @@ def compare_on_ray(comparison: Comparison, sources: Sequence[Source], workers: i
     results = ray.data.from_items(rows).map(
         _Worker,
         fn_constructor_args=(comparison, Path.cwd()),
-        compute=ray.data.ActorPoolStrategy(size=workers),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers),
         num_cpus=1,
         num_gpus=int(comparison.candidate.session.get_providers()[0] != CPU),
     )
@@ -44,6 +44,7 @@ class _Worker:
 
     def __init__(self, comparison: Comparison, folder: Path) -> None:
         self.comparison, self.folder = comparison, folder
+        OnnxModel.threads = 1  # Ray gave this process one core.
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         from ray import cloudpickle

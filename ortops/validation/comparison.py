@@ -35,21 +35,21 @@ class ImageResult:
     matches: list[Match]
     to_picture: np.ndarray
 
-    @property
+    @cached_property
     def counts(self) -> Counter[Kind]:
         return Counter(each.kind for each in self.matches)
 
     @property
     def failures(self) -> int:
-        return sum(each.kind.is_failure for each in self.matches)
+        return sum(count for kind, count in self.counts.items() if kind.is_failure)
 
-    @property
+    @cached_property
     def equal_pairs(self) -> tuple[Detections, Detections]:
         pairs = [(each.candidate, each.reference) for each in self.matches if each.kind == Kind.MATCHED]
         ours, theirs = np.array(pairs, int).reshape(-1, 2).T
         return self.candidate[ours], self.reference[theirs]
 
-    @property
+    @cached_property
     def errors(self) -> tuple[float, float]:
         """The largest differences in score and in a coordinate between matched detections."""
         a, b = self.equal_pairs
@@ -75,7 +75,7 @@ class InputResult:
 
     @cached_property
     def severity(self) -> tuple[float, ...]:
-        borderline = sum(each.kind.is_borderline for image in self.images for each in image.matches)
+        borderline = sum(n for image in self.images for kind, n in image.counts.items() if kind.is_borderline)
         box_error = max((image.errors[1] for image in self.images), default=0)
         detected = any(image.matches for image in self.images)
         return (

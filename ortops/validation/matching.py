@@ -62,20 +62,24 @@ def iou(a: np.ndarray, b: np.ndarray, offset: float = 0) -> np.ndarray:
     common = area(
         np.maximum(a[0], b[0]), np.maximum(a[1], b[1]), np.minimum(a[2], b[2]), np.minimum(a[3], b[3])
     )
-    return np.nan_to_num(common / np.maximum(area(*a) + area(*b) - common, 1e-30))
+    return common / np.fmax(area(*a) + area(*b) - common, 1e-30)
 
 
 class _Side:
+    """One model's detections, and what has been decided about each."""
+
     def __init__(self, detections: Detections) -> None:
         self.detections = detections
-        self.kinds: dict[int, Kind] = dict.fromkeys(
-            np.flatnonzero(~detections.finite).tolist(), Kind.NOT_FINITE
-        )
-        self.partners: dict[int, int] = {}
+        self.kinds = np.where(detections.finite, np.array(None), np.array(Kind.NOT_FINITE, object))
+        self.partners = np.full(len(detections), None)
+        # 1 - IoU with the partner: how much this pair of models moves the box.
         self.drift = np.zeros(len(detections))
 
+    def of_kind(self, kind: Kind | None) -> np.ndarray:
+        return np.flatnonzero(self.kinds == np.array(kind, object))
+
     def undecided(self) -> np.ndarray:
-        return np.array([index for index in range(len(self.detections)) if index not in self.kinds], int)
+        return self.of_kind(None)
 
 
 class _Matcher:
@@ -83,100 +87,105 @@ class _Matcher:
         self, candidate: Detections, reference: Detections, tolerances: Tolerances, cuts: Cuts
     ) -> None:
         self.candidate, self.reference = _Side(candidate), _Side(reference)
+        self.sides = [(self.candidate, self.reference), (self.reference, self.candidate)]
         self.tolerances, self.cuts = tolerances, cuts
 
     def run(self) -> list[Match]:
         # The order matters: a tie at the top-k cut is the weakest excuse, which a moved box must not get.
         self._pair_equals()
-        self._find_duplicates()
-        self._excuse_thresholds()
+        self._excuse_scores()
+        self._excuse_overlaps()
         self._pair_overlapping()
-        for side, other, failure in (
-            (self.candidate, self.reference, Kind.EXTRA),
-            (self.reference, self.candidate, Kind.LOST),
-        ):
-            for index in side.undecided().tolist():
+        for (side, other), failure in zip(self.sides, (Kind.EXTRA, Kind.LOST), strict=True):
+            for index in side.undecided():
                 at_cut = self._at_top_k(index, side.detections, other.detections)
                 side.kinds[index] = Kind.AT_TOP_K if at_cut else failure
         ours, theirs = self.candidate, self.reference
         return [
-            Match(kind, theirs.partners.get(index), index) for index, kind in sorted(theirs.kinds.items())
-        ] + [
-            Match(kind, index, None)
-            for index, kind in sorted(ours.kinds.items())
-            if index not in ours.partners
+            *(Match(kind, theirs.partners[index], index) for index, kind in enumerate(theirs.kinds)),
+            *(
+                Match(kind, index, None)
+                for index, kind in enumerate(ours.kinds)
+                if ours.partners[index] is None
+            ),
         ]
 
-    def _agreement(self, a: Detections, b: Detections) -> tuple[np.ndarray, np.ndarray]:
-        """For paired or broadcast detections: whether the boxes are equal, and whether the scores are."""
-        same_box = np.abs(a.boxes - b.boxes).max(axis=-1) <= self.tolerances.box
-        if self.tolerances.iou:
-            same_box |= iou(a.boxes, b.boxes) >= self.tolerances.iou
-        return same_box, np.abs(a.scores - b.scores) <= self.tolerances.score
+    def _neighbours(self, side: _Side, other: _Side, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of an undecided box and one `among` the other side's that touch, or nearly do."""
+        own = side.undecided()
+        a, b = (
+            np.sort(each.detections.boxes[chosen].reshape(-1, 2, 2), axis=1).reshape(-1, 4).T
+            for each, chosen in ((side, own), (other, among))
+        )
+        a = a[:, :, None] + np.reshape([-1, -1, 1, 1], (4, 1, 1)) * (1 + self.tolerances.box)
+        rows, columns = np.nonzero((a[0] <= b[2]) & (a[2] >= b[0]) & (a[1] <= b[3]) & (a[3] >= b[1]))
+        return own[rows], among[columns]
 
-    def _equal(self, a: Detections, b: Detections) -> np.ndarray:
-        same_box, same_score = self._agreement(a, b)
-        return same_box & same_score & (a.labels == b.labels)
+    def _same_box(self, a: Detections, b: Detections, overlap: np.ndarray) -> np.ndarray:
+        close = (np.abs(a.boxes - b.boxes) <= self.tolerances.box).all(axis=1)
+        return close | (overlap >= (self.tolerances.iou or np.inf))
 
-    def _pair(self, ours: int, theirs: int, kind: Kind) -> None:
-        self.candidate.kinds[ours] = self.reference.kinds[theirs] = kind
+    def _pair(self, ours: np.ndarray, theirs: np.ndarray, kinds: np.ndarray) -> None:
+        self.candidate.kinds[ours] = self.reference.kinds[theirs] = kinds
         self.candidate.partners[ours], self.reference.partners[theirs] = theirs, ours
 
     def _pair_equals(self) -> None:
-        candidate, reference = self.candidate.detections, self.reference.detections
-        all_ours, all_theirs = self.candidate.undecided(), self.reference.undecided()
-        for label in np.intersect1d(candidate.labels, reference.labels):
-            ours = all_ours[candidate.labels[all_ours] == label]
-            theirs = all_theirs[reference.labels[all_theirs] == label]
-            a, b = candidate[ours[:, None]], reference[theirs]
-            distance = 1 - iou(a.boxes, b.boxes)
-            for row, column in _assign(self._equal(a, b), distance + np.abs(a.scores - b.scores)):
-                self._pair(int(ours[row]), int(theirs[column]), Kind.MATCHED)
-                self.candidate.drift[ours[row]] = self.reference.drift[theirs[column]] = distance[row, column]
+        ours, theirs = self._neighbours(self.candidate, self.reference, self.reference.undecided())
+        a, b = self.candidate.detections, self.reference.detections
+        gap = np.abs(a.scores[ours] - b.scores[theirs])
+        alike = (a.labels[ours] == b.labels[theirs]) & (gap <= self.tolerances.score)
+        ours, theirs, gap = ours[alike], theirs[alike], gap[alike]
+        overlap = iou(a.boxes[ours], b.boxes[theirs])
+        equal = self._same_box(a[ours], b[theirs], overlap)
+        # Those that find no partner repeat one that does.
+        self.candidate.kinds[ours[equal]] = Kind.DUPLICATED
+        chosen = _assign(ours, theirs, equal, 1 - overlap + gap)
+        self._pair(ours[chosen], theirs[chosen], np.array(Kind.MATCHED, object))
+        self.candidate.drift[ours[chosen]] = self.reference.drift[theirs[chosen]] = 1 - overlap[chosen]
 
-    def _find_duplicates(self) -> None:
-        spare = self.candidate.undecided()
-        repeats = self._equal(self.candidate.detections[spare[:, None]], self.reference.detections).any(
-            axis=1
-        )
-        self.candidate.kinds |= dict.fromkeys(spare[repeats].tolist(), Kind.DUPLICATED)
+    def _excuse_scores(self) -> None:
+        for side, _ in self.sides:
+            own = side.undecided()
+            distances = np.abs(side.detections.scores[own, None] - np.array(self.cuts.scores))
+            side.kinds[own[(distances <= self.tolerances.score).any(axis=1)]] = Kind.AT_SCORE
 
-    def _excuse_thresholds(self) -> None:
-        sides = [(self.candidate, self.reference), (self.reference, self.candidate)]
-        boxes = [(index, side, other) for side, other in sides for index in side.undecided().tolist()]
-        # Best first, as suppression goes, so that a borderline box is known before those it suppresses.
-        for index, side, other in sorted(boxes, key=lambda box: -box[1].detections.scores[box[0]]):
-            if any(
-                abs(side.detections.scores[index] - cut) <= self.tolerances.score for cut in self.cuts.scores
-            ):
-                side.kinds[index] = Kind.AT_SCORE
-            elif self._at_overlap(side.detections[np.array([index])], other):
-                side.kinds[index] = Kind.AT_OVERLAP
+    def _excuse_overlaps(self) -> None:
+        """Excuses boxes that a matched box barely suppresses, then those that an excused one suppresses."""
+        for side, other in self.sides:
+            own, rivals, excess = self._suppressions(side, other, Kind.MATCHED)
+            barely = np.abs(excess) <= _IOU_ROUNDING + 2 * other.drift[rivals]
+            side.kinds[own[barely.any(axis=0)]] = Kind.AT_OVERLAP
+        spreading = True
+        while spreading:
+            spreading = False
+            for side, other in self.sides:
+                own, _, excess = self._suppressions(side, other, Kind.AT_OVERLAP)
+                side.kinds[own[(excess > 0).any(axis=0)]] = Kind.AT_OVERLAP
+                spreading |= bool((excess > 0).any())
 
-    def _at_overlap(self, box: Detections, other: _Side) -> bool:
-        """Whether a better box on the other side suppresses this one barely, or is borderline itself."""
-        if not self.cuts.overlaps:
-            return False
-        better = np.flatnonzero(other.detections.scores >= box.scores - self.tolerances.score)
-        overlaps = np.stack([iou(other.detections.boxes[better], box.boxes, offset) for offset in (0, 1)])
-        excess = overlaps - np.reshape(self.cuts.overlaps, (-1, 1, 1))
-        barely = (np.abs(excess) <= _IOU_ROUNDING + 2 * other.drift[better]) & (overlaps > 0)
-        return any(
-            other.kinds.get(index) == Kind.MATCHED for index in better[barely.any(axis=(0, 1))].tolist()
-        ) or any(
-            other.kinds.get(index) == Kind.AT_OVERLAP
-            for index in better[(excess > 0).any(axis=(0, 1))].tolist()
-        )
+    def _suppressions(
+        self, side: _Side, other: _Side, kind: Kind
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Pairs undecided boxes with the better ones of that kind that they overlap.
+
+        Also gives how far each overlap exceeds each threshold, measured with and without the edge pixel.
+        """
+        own, rivals = self._neighbours(side, other, other.of_kind(kind))
+        a, b = side.detections[own], other.detections[rivals]
+        overlaps = np.stack([iou(a.boxes, b.boxes, offset) for offset in (0, 1)])
+        real = (b.scores >= a.scores - self.tolerances.score) & (overlaps[0] > 0)
+        excess = overlaps[:, real] - np.reshape(self.cuts.overlaps, (-1, 1, 1))
+        return own[real], rivals[real], excess.reshape(2 * len(self.cuts.overlaps), real.sum())
 
     def _pair_overlapping(self) -> None:
-        ours, theirs = self.candidate.undecided(), self.reference.undecided()
-        a, b = self.candidate.detections[ours[:, None]], self.reference.detections[theirs]
+        ours, theirs = self._neighbours(self.candidate, self.reference, self.reference.undecided())
+        a, b = self.candidate.detections[ours], self.reference.detections[theirs]
         overlap, relabelled = iou(a.boxes, b.boxes), a.labels != b.labels
-        same_box, _ = self._agreement(a, b)
-        cost = 1 - overlap + np.abs(a.scores - b.scores) + 0.1 * relabelled
-        for pair in _assign(same_box | ((overlap >= _SAME_OBJECT_IOU) & ~relabelled), cost):
-            kind = Kind.RELABELLED if relabelled[pair] else Kind.RESCORED if same_box[pair] else Kind.MOVED
-            self._pair(int(ours[pair[0]]), int(theirs[pair[1]]), kind)
+        same_box = self._same_box(a, b, overlap)
+        allowed = same_box | ((overlap >= _SAME_OBJECT_IOU) & ~relabelled)
+        chosen = _assign(ours, theirs, allowed, 1 - overlap + np.abs(a.scores - b.scores) + relabelled / 2)
+        kinds = np.array([Kind.MOVED, Kind.RESCORED, Kind.RELABELLED], object)
+        self._pair(ours[chosen], theirs[chosen], kinds[np.where(relabelled, 2, same_box)[chosen]])
 
     def _at_top_k(self, index: int, own: Detections, other: Detections) -> bool:
         """Whether the other side is full, overall or for this label, of boxes that score as well."""
@@ -191,7 +200,15 @@ class _Matcher:
         return False
 
 
-def _assign(allowed: np.ndarray, cost: np.ndarray) -> list[tuple[int, int]]:
-    """As many allowed pairs as there can be, and among such choices the cheapest."""
-    rows, columns = linear_sum_assignment(np.where(allowed, np.minimum(cost, 3), 3 * min(allowed.shape) + 1))
-    return [(row, column) for row, column in zip(rows, columns, strict=True) if allowed[row, column]]
+def _assign(ours: np.ndarray, theirs: np.ndarray, allowed: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    """Chooses as many allowed pairs as there can be, each box in one at most, at the least cost."""
+    pairs = np.flatnonzero(allowed)
+    alone = (np.bincount(ours[pairs])[ours[pairs]] == 1) & (np.bincount(theirs[pairs])[theirs[pairs]] == 1)
+    contested = pairs[~alone]
+    rows, columns = (np.unique(side[contested], return_inverse=True)[1] for side in (ours, theirs))
+    table = np.full((rows.max(initial=-1) + 1, columns.max(initial=-1) + 1), -1)
+    table[rows, columns] = contested
+    # Leaving one box unpaired costs more than all pairs together.
+    costs = np.append(np.fmin(cost, 3), 3 * len(table) + 1)
+    won = table[linear_sum_assignment(costs[table])]
+    return np.concatenate([pairs[alone], won[won >= 0]])

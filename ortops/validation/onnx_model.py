@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
@@ -47,6 +47,9 @@ class LoadsLazily:
 
 
 class OnnxModel(LoadsLazily):
+    threads: ClassVar[int] = 0
+    """For each session of this process; 0 leaves it to ONNX Runtime."""
+
     def __init__(self, source: PathLike | onnx.ModelProto, provider: str | None = None) -> None:
         if not isinstance(source, str | os.PathLike | onnx.ModelProto):
             raise OrtopsError(f"a model must be a path or a ModelProto, got {type(source).__name__}")
@@ -104,6 +107,7 @@ class OnnxModel(LoadsLazily):
     def _open(self, model: Path | onnx.ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
         # Two sessions take turns, and the idle one's threads must not spin meanwhile.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.intra_op_num_threads = self.threads
         options.log_severity_level = 4  # Errors reach the caller as exceptions.
         if self.provider and self.provider not in ort.get_available_providers():
             raise OrtopsError(f"this ONNX Runtime has no {self.provider}")

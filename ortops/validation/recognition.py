@@ -44,8 +44,9 @@ def _rows(name: str, table: np.ndarray, others: Outputs) -> Layout | None:
         if "label" not in form and not labels and not re.search("box|det", name, re.I):
             continue
         whole = all(is_whole(_finite(columns[key])) for key in ("image", "label") if key in form)
-        inverted = (columns["x2"] < columns["x1"]) | (columns["y2"] < columns["y1"])
-        if whole and _are_scores(columns["score"]) and 2 * inverted.sum() <= len(rows):
+        flat = (columns["x2"] <= columns["x1"]) | (columns["y2"] <= columns["y1"])
+        filled = ~np.isin(rows, (0, -1)).all(axis=1)
+        if whole and _are_scores(columns["score"]) and (flat & filled).sum() <= 0.75 * filled.sum():
             return Layout(name, form, labels=labels)
     return None
 

@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
@@ -182,11 +182,7 @@ class Function(Reference):
         return self._call({name: array.copy() for name, array in sample.feeds.items()}, self.function)
 
     def _call(self, arguments: dict[str, Any], signed: Callable[..., Any]) -> Mapping[str, Any] | list[Any]:
-        parameters = inspect.signature(signed).parameters
-        by_name = all(
-            name in parameters and parameters[name].kind != inspect.Parameter.POSITIONAL_ONLY
-            for name in arguments
-        )
+        by_name = _takes_names(signed, arguments)
         results = self.function(**arguments) if by_name else self.function(*arguments.values())
         while isinstance(results, list | tuple) and len(results) == 1:
             results = results[0]
@@ -274,6 +270,15 @@ def _open_path(path: Path, candidate: OnnxModel) -> Reference:
     if not graphs and not any(path.glob("*.npz")):
         raise OrtopsError(f"{path} holds neither a Paddle inference model nor saved outputs")
     return Paddle(candidate, graphs[0]) if graphs else Saved(candidate, path)
+
+
+def _takes_names(function: Callable[..., Any], names: Iterable[str]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Written in C.
+        return False
+    known = {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+    return known >= set(names) or all(each.kind == each.VAR_KEYWORD for each in parameters)
 
 
 def _rename(feeds: Feeds, names: list[str]) -> Feeds:

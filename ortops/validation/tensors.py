@@ -21,7 +21,7 @@ def relative_error(got: np.ndarray, want: np.ndarray) -> float:
     got, want = got.astype(dtype, copy=False).ravel(), want.astype(dtype, copy=False).ravel()
     magnitude = np.abs(want)
     with np.errstate(all="ignore"):
-        errors = np.abs(got - want) / (magnitude + _typical(magnitude))
+        errors = np.abs(np.subtract(got, want)) / (magnitude + _typical(magnitude))
     odd = np.isnan(errors)
     errors[odd] = 0 if np.array_equal(got[odd], want[odd], equal_nan=True) else np.inf
     return float(errors.max(initial=0))

@@ -109,7 +109,8 @@ def _cut(model: onnx.ModelProto, values: Values) -> onnx.ModelProto:
 
 def _upstream(start: list[str], producers: Mapping[str, onnx.NodeProto], barrier: set[str]) -> list[str]:
     """The computed values that `start` depends on, itself included, nearest first, short of any barrier."""
-    queue, found = list(start), {}
+    queue = list(start)
+    found: dict[str, None] = {}
     for name in queue:
         if name in producers and name not in barrier and name not in found:
             found[name] = None

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import parser
 
 import ortops
 from ortops.validation import Cuts, Kind, Layout, Tolerances
@@ -236,6 +237,8 @@ def test_too_many_detections_are_refused():
         ([1.0, 1.0], [1.0], "fail"),
         ([2**53], [2**53 + 1], "fail"),
         (3.0, 3.0, "pass"),
+        (np.eye(6)[[1, 2]], np.eye(6)[[1, 3]], "fail"),
+        (np.eye(7), np.eye(7), "pass"),
         (np.arange(12.0).reshape(2, 6)[::-1], np.arange(12.0).reshape(2, 6), "fail"),
     ],
 )
@@ -245,3 +248,38 @@ def test_other_outputs_are_compared_as_tensors(got, want, verdict):
 
 def test_detections_can_be_compared_as_tensors():
     assert compare({"a": FIVE[::-1]}, {"a": FIVE}, layout="tensors").verdict == "fail"
+
+
+def test_rounding_around_real_suppression_is_borderline():
+    """Whole-pixel boxes put many overlaps, and scores, exactly at the thresholds of our own operator."""
+    nms = ortops.ops.MultiClassNms(
+        boxes="boxes",
+        scores="scores",
+        detections="rows",
+        counts="counts",
+        score_threshold=0.25,
+        nms_threshold=0.5,
+        keep_top_k=32,
+    )
+    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "ai.ortops": 1]>
+        g (float[1, M, 4] boxes, float[1, 1, M] scores) => (float[K, 6] rows, int32[1] counts) {}""")
+    model.graph.node.extend(nms.nodes())
+    rng, session = np.random.default_rng(0), ortops.InferenceSession(model)
+
+    def inputs():
+        for _ in range(60):
+            corners = rng.integers(0, 6, (1, 100, 2)) * 10
+            boxes = np.concatenate([corners, corners + rng.integers(2, 5, corners.shape) * 10], axis=2)
+            yield {"boxes": boxes.astype(np.float32), "scores": rng.permutation(100).reshape(1, 1, -1) / 100}
+
+    def rounded_otherwise(**feeds):
+        noisy = {
+            name: each * rng.normal(1, 1e-6, each.shape).astype(np.float32) for name, each in feeds.items()
+        }
+        return session.run(None, noisy)
+
+    report = ortops.validate(model, rounded_otherwise, inputs())
+    report.assert_passed()
+    assert (
+        report.counts[Kind.AT_OVERLAP] > 100 and report.counts[Kind.AT_SCORE] and report.counts[Kind.AT_TOP_K]
+    )
