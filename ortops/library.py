@@ -23,11 +23,11 @@ def get_library_path() -> str:
     )
 
 
-def ask(entry_point: str) -> str | None:
-    """Calls one of the library's functions that take nothing and return text."""
+def ask(entry_point: str, *numbers: int) -> str | None:
+    """Calls one of the library's functions that return text."""
     function = ctypes.CDLL(get_library_path())[entry_point]
     function.restype = ctypes.c_char_p
-    answer = function()
+    answer = function(*numbers)
     return None if answer is None else answer.decode()
 
 

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import onnx
 import onnxruntime
 
-from ortops import ops
+from ortops import cuda, ops
 from ortops.errors import OrtopsError
 from ortops.files import PathLike, load_model
 from ortops.graphs import all_nodes
@@ -21,7 +22,8 @@ Providers = Sequence[str | tuple[str, dict[str, Any]]]
 class InferenceSession(onnxruntime.InferenceSession):
     """`onnxruntime.InferenceSession` with the library registered. It also takes a `ModelProto`.
 
-    onnxruntime-extensions is registered as well if the model imports its domain.
+    onnxruntime-extensions is registered as well if the model imports its domain. Without `providers`
+    it runs on CUDA if that is usable. Asking for CUDA when it is not raises an `OrtopsError` with the reason.
     """
 
     def __init__(
@@ -45,13 +47,37 @@ class InferenceSession(onnxruntime.InferenceSession):
         if any(opset.domain in _EXTENSION_DOMAINS for opset in proto.opset_import):
             _register_extensions(options)
         del proto
+        providers = providers or _default_providers(options)
+        device_id = _cuda_device(providers or [], provider_options)
+        if device_id is not None:
+            if problem := cuda.problem(device_id):
+                raise OrtopsError(f"CUDA is not usable: {problem}")
+            kwargs.setdefault("enable_fallback", False)
         try:
-            super().__init__(
-                source, options, providers or ["CPUExecutionProvider"], provider_options, **kwargs
-            )
+            super().__init__(source, options, providers, provider_options, **kwargs)
         except Exception:
             _explain_failure(source)
             raise
+        if device_id is not None and cuda.PROVIDER not in self.get_providers():
+            raise OrtopsError("CUDA is not usable: onnxruntime refused these settings; its log says why")
+
+
+def _default_providers(options: onnxruntime.SessionOptions) -> Providers | None:
+    if hasattr(options, "has_providers") and options.has_providers():
+        return None
+    if cuda.problem():
+        return ["CPUExecutionProvider"]
+    # TF32, the provider's default for convolutions and products, keeps only 10 bits and so moves boxes.
+    return [(cuda.PROVIDER, {"use_tf32": 0}), "CPUExecutionProvider"]
+
+
+def _cuda_device(providers: Providers, provider_options: Sequence[dict[str, Any]] | None) -> int | None:
+    """The GPU that `providers` ask for, if any."""
+    for provider, settings in zip_longest(providers, provider_options or []):
+        name, settings = provider if isinstance(provider, tuple) else (provider, settings or {})
+        if name == cuda.PROVIDER:
+            return int(settings.get("device_id", 0))
+    return None
 
 
 def _check_nodes(model: onnx.ModelProto) -> None:

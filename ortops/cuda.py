@@ -1,0 +1,52 @@
+"""Whether sessions can run on a GPU here, and if not, why."""
+
+import ctypes
+from functools import cache
+from pathlib import Path
+
+import onnxruntime
+from onnx import TensorProto, helper
+
+from ortops import library
+
+PROVIDER = "CUDAExecutionProvider"
+
+
+def build() -> str | None:
+    """The toolkit and the architectures that the CUDA kernels were compiled with, if they were."""
+    try:
+        return library.ask("OrtopsCudaBuild")
+    except AttributeError:
+        return None
+
+
+@cache
+def problem(device_id: int = 0) -> str | None:
+    """Why CUDA cannot be used, or None if it can."""
+    if build() is None:
+        return "ortops was built without CUDA; install it again with nvcc 12 or later on the PATH"
+    if device_problem := library.ask("OrtopsCudaProblem", device_id):
+        return device_problem
+    if PROVIDER not in onnxruntime.get_available_providers():
+        return "this onnxruntime has no CUDA provider; install onnxruntime-gpu in its place"
+    return _provider_problem(device_id)
+
+
+def _provider_problem(device_id: int) -> str | None:
+    """ONNX Runtime lists its provider as available even when it cannot load it, so this tries."""
+    if hasattr(onnxruntime, "preload_dlls"):  # From 1.21 it finds CUDA and cuDNN in NVIDIA's wheels.
+        onnxruntime.preload_dlls()
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", [x], [y])
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
+    try:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), None, [(PROVIDER, {"device_id": device_id})], enable_fallback=False
+        )
+        if PROVIDER in session.get_providers():
+            return None
+        # It only logged the cause. Loading the file again raises it.
+        ctypes.CDLL(str(Path(onnxruntime.__file__).parent / "capi/libonnxruntime_providers_cuda.so"))
+    except Exception as error:
+        return f"onnxruntime cannot start its CUDA provider: {error}"
+    return "onnxruntime cannot start its CUDA provider; its log says why"
