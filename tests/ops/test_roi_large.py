@@ -11,9 +11,9 @@ REPEATS = 150
 
 
 @pytest.fixture(autouse=True)
-def only_on_cpu(backend):
-    if backend.device != "cpu":
-        pytest.skip("these sizes are chosen for the CPU kernels, and emulating them would take minutes")
+def not_emulated(backend):
+    if backend.emulated:
+        pytest.skip("emulating these sizes would take minutes")
 
 
 @pytest.mark.parametrize("channels", [3, 16, 21, 100])

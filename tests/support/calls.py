@@ -88,6 +88,7 @@ class Backend:
     """Runs calls in plain ONNX Runtime, with the CPU kernels of one instruction set."""
 
     device = "cpu"
+    emulated = False
 
     def __init__(self, instruction_set=""):
         self.instruction_set = instruction_set

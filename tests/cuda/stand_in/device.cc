@@ -5,8 +5,6 @@ namespace {
 
 cudaGraphExec_t captured = nullptr;
 
-}  // namespace
-
 // Non-blocking, so that a kernel launched on the default stream would race with it.
 cudaStream_t Stream() {
   static const cudaStream_t stream = [] {
@@ -17,6 +15,8 @@ cudaStream_t Stream() {
   return stream;
 }
 
+}  // namespace
+
 cudaError_t Wait() {
   cudaStreamCaptureStatus status{};
   if (const cudaError_t error = cudaStreamIsCapturing(Stream(), &status)) return error;
@@ -26,6 +26,8 @@ cudaError_t Wait() {
 }  // namespace stand_in
 
 using stand_in::captured, stand_in::Stream, stand_in::Wait;
+
+cudaStream_t StandInStream() { return Stream(); }
 
 void* StandInAllocate(size_t bytes) {
   void* memory = nullptr;

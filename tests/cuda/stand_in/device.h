@@ -5,8 +5,6 @@
 
 namespace stand_in {
 
-cudaStream_t Stream();
-
 // Does nothing during capture.
 cudaError_t Wait();
 
@@ -15,6 +13,7 @@ cudaError_t Wait();
 // These are also called from Python.
 extern "C" {
 
+cudaStream_t StandInStream();
 void* StandInAllocate(size_t bytes);
 void StandInFree(void* memory);
 cudaError_t StandInCopy(void* to, bool to_device, const void* from, bool from_device, size_t bytes);

@@ -93,7 +93,7 @@ OrtStatus* Provide(Parameters... parameters) noexcept {
 OrtSyncStreamImpl* MakeStream() {
   auto* stream = Permanent<OrtSyncStreamImpl>();
   stream->Release = kKeep;
-  stream->GetHandle = [](auto*) noexcept -> void* { return Stream(); };
+  stream->GetHandle = [](auto*) noexcept -> void* { return StandInStream(); };
   stream->CreateNotification = Provide<MakeNotification>;
   stream->Flush = stream->OnSessionRunEnd = kWait;
   return stream;
