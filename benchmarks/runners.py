@@ -57,7 +57,10 @@ def in_ortops(workload: Workload, inputs: Arrays, threads: int) -> Runner:
             names[name] = [f"{name}{index}" for index in range(len(value))]
             feeds.update(zip(names[name], feeds.pop(name), strict=True))
     nodes = ops.OPERATORS[workload.op](**names, **workload.attributes).nodes()
-    return in_onnxruntime(nodes, feeds, threads, workload.outputs)
+    # Models hold such settings as constants, and so do the peers' graphs.
+    settings = {spec.name for spec in ops.OPERATORS[workload.op].input_specs if spec.on_host}
+    constants = {name: feeds.pop(name) for name in settings & inputs.keys()}
+    return in_onnxruntime(nodes, feeds, threads, workload.outputs, constants)
 
 
 def import_openvino() -> Any:

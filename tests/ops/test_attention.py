@@ -37,22 +37,9 @@ def test_an_infinite_cell_reaches_only_the_samples_that_touch_it(backend):
     backend.check(sample_grid([[0, 0], [-1, -1], [2, 0], [0.5, 0.5]], value), outputs(np.inf, 0, 0, 7.5))
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_equals_the_grid_sample_spelling(backend, seed):
-    torch = pytest.importorskip("torch")
-    rng = np.random.default_rng(seed)
-    batch, queries, heads, depth = 2, 70, 3, [32, 16, 5, 48, 136, 37][seed]
-    example = deformable_attention(rng, batch, queries, heads, depth, 1 + seed % 4).but(coordinates="unit")
-    value, shapes, locations, weights = map(torch.from_numpy, example.inputs.values())
-    points = example.attributes.get("points_per_level", weights.shape[3] // len(shapes))
-    levels = value.permute(0, 2, 3, 1).flatten(0, 1).split(shapes.prod(1).tolist(), -1)
-    grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1).split(points, 2)
-    samples = [
-        torch.nn.functional.grid_sample(level.unflatten(-1, shape.tolist()), grid, align_corners=False)
-        for level, shape, grid in zip(levels, shapes, grids, strict=True)
-    ]
-    sums = (torch.cat(samples, -1) * weights.transpose(1, 2).flatten(0, 1)[:, None]).sum(-1)
-    backend.check(example, [sums.reshape(batch, heads * depth, queries).transpose(1, 2).numpy()])
+@pytest.mark.parametrize(("queries", "depth"), [(300, 32), (9, 136), (9, 37)])
+def test_many_queries_or_channels(backend, queries, depth):
+    backend.check(deformable_attention(np.random.default_rng(2), 2, queries, 4, depth, 4))
 
 
 @pytest.mark.parametrize("depth", [3, 32])

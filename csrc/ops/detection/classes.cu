@@ -99,8 +99,9 @@ __device__ int StoreBest(const Decayed* decayed, int count, int64_t capacity, Ke
 }
 
 // `workspace` has `most` candidates for each block.
-__global__ void __launch_bounds__(kMostThreads) Decay(ClassLists lists, Selection selection, DecayRule rule,
-                                                      Decayed* workspace, int64_t most, Survivors survivors) {
+__global__ void __launch_bounds__(kMostThreads)
+    Decay(const __grid_constant__ ClassLists lists, Selection selection, DecayRule rule, Decayed* workspace,
+          int64_t most, Survivors survivors) {
   Decayed* decayed = workspace + blockIdx.x * most;
   for (const int64_t index : ItemsOfBlock(lists.count)) {
     const ClassLists::List list = lists[index];
@@ -151,7 +152,8 @@ __device__ int64_t PlaceInImage(const ClassLists& lists, Survivors survivors, in
 }
 
 // Counts each list's survivors among the best `limit` of its image; they are its first ones.
-__global__ void CountBest(ClassLists lists, Survivors survivors, int limit, int* taken) {
+__global__ void CountBest(const __grid_constant__ ClassLists lists, Survivors survivors, int limit,
+                          int* taken) {
   for (const int64_t index : ItemsOfBlock(lists.count)) {
     int count = 0;
     for (const int64_t at : BlockItems(int64_t{survivors.counts[index]})) {

@@ -82,7 +82,8 @@ struct Survivors {
 // `workspace` has `capacity` rivals for each block.
 template <class Lists>
 __global__ void __launch_bounds__(kMostThreads)
-    Suppress(Lists lists, Selection selection, Rival* workspace, int64_t capacity, Survivors survivors) {
+    Suppress(const __grid_constant__ Lists lists, Selection selection, Rival* workspace, int64_t capacity,
+             Survivors survivors) {
   __shared__ Progress published[2];  // Used in turn, which saves a barrier.
   Rival* rivals = workspace + blockIdx.x * capacity;
   for (const int64_t index : ItemsOfBlock(lists.count)) {

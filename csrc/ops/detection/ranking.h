@@ -32,7 +32,9 @@ class Ranking {
   ScoreTable table_;
   KeyRange unseen_;
   int64_t limit_, wanted_;
-  std::unique_ptr<Key[]> keys_;
+  Key few_keys_[1100];  // A short list takes less time than an allocation.
+  std::unique_ptr<Key[]> many_keys_;
+  Key* keys_ = nullptr;
   int64_t next_ = 0, count_ = 0;
 };
 

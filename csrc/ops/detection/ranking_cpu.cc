@@ -25,13 +25,22 @@ class Sieve {
       return hn::Add(positions, hn::Set(Words(), position + at * step));
     };
     auto least = hn::Set(d, ScoreOf(range_.end));
-    const auto misses = [&](int at) { return hn::Lt(hn::LoadU(d, scores + at), least); };
     int at = 0;
     for (; size - at >= 4 * kLanes; at += 4 * kLanes) {
-      const auto first = hn::And(misses(at), misses(at + kLanes));
-      if (hn::AllTrue(d, hn::And(first, hn::And(misses(at + 2 * kLanes), misses(at + 3 * kLanes))))) continue;
-      for (int part = at; part < at + 4 * kLanes; part += kLanes) {
-        Store(hn::LoadU(d, scores + part), positions_at(part), hn::FirstN(Words(), kLanes));
+      uint64_t hits = 0;
+      for (int part = 0; part < 4 * kLanes; part += kLanes) {
+        hits |= hn::BitsFromMask(d, hn::Not(hn::Lt(hn::LoadU(d, scores + at + part), least))) << part;
+      }
+      if (hits == 0) continue;
+      if (hwy::PopCount(hits) > kLanes / 2) {
+        for (int part = at; part < at + 4 * kLanes; part += kLanes) {
+          Store(hn::LoadU(d, scores + part), positions_at(part), hn::FirstN(Words(), kLanes));
+        }
+      } else {
+        for (; hits != 0; hits &= hits - 1) {
+          const int hit = at + hwy::Num0BitsBelowLS1Bit_Nonzero64(hits);
+          Store(KeyOf(scores[hit], position + hit * step));
+        }
       }
       least = hn::Set(d, ScoreOf(range_.end));
     }
@@ -45,7 +54,13 @@ class Sieve {
   Key end() const { return range_.end; }
 
  private:
-  // KeyOf and KeyRange::Holds, for a vector.
+  HWY_INLINE void Store(Key key) {
+    if (!range_.Holds(key)) return;
+    keys_[count_++] = key;
+    if (count_ > 2 * wanted_) Narrow();
+  }
+
+  // The same for a vector, with KeyOf.
   HWY_INLINE void Store(FloatVector scores, hn::Vec<Words> positions, hn::Mask<Words> present) {
     const Words w;
     const auto bits = hn::BitCast(w, hn::Add(scores, hn::Zero(Floats())));
@@ -88,14 +103,16 @@ bool Ranking::Refill() {
   if (limit_ == 0 || unseen_.begin >= unseen_.end) return false;
   const auto [data, rows, columns, skip_begin, skip_end] = table_;
   const int64_t wanted = Lesser(wanted_, limit_);
-  keys_.reset(new Key[Lesser(2 * wanted, int64_t{rows} * columns) + Sieve::kSlack]);
-  Sieve sieve(unseen_, wanted, keys_.get());
+  const size_t room = Lesser(2 * wanted, int64_t{rows} * columns) + Sieve::kSlack;
+  many_keys_.reset(room > std::size(few_keys_) ? new Key[room] : nullptr);
+  keys_ = many_keys_ ? many_keys_.get() : few_keys_;
+  Sieve sieve(unseen_, wanted, keys_);
   for (int row = 0; row < rows; ++row) {
     const float* scores = data + row * columns;
     if (skip_begin > 0) sieve.Add(scores, skip_begin, row, rows);
     if (skip_end < columns) sieve.Add(scores + skip_end, columns - skip_end, skip_end * rows + row, rows);
   }
-  SortKeys(keys_.get(), sieve.count());
+  if (sieve.count() > 1) SortKeys(keys_, sieve.count());
   next_ = 0;
   count_ = Lesser(sieve.count(), limit_);
   limit_ -= count_;

@@ -12,6 +12,11 @@ class BoxList {
  public:
   int size() const { return size_; }
 
+  void Clear() {
+    blocks_.clear();
+    size_ = 0;
+  }
+
   void Add(const SizedBox& box) {
     const int lane = size_++ % kLanes;
     if (lane == 0) blocks_.emplace_back();
@@ -75,7 +80,12 @@ class Suppressor {
 
   bool Keeps(const SizedBox& box);
 
+  // Starts on another list, in the same memory.
+  void Restart(const OverlapRule& rule);
+
  private:
+  static constexpr int kFirstFiling = 32 * kLanes;
+
   bool Suppresses(const BoxList& kept, const SizedBox& box) const;
   float Reach(const SizedBox& box) const;
   int StripAt(float x) const;
@@ -86,7 +96,7 @@ class Suppressor {
   BoxList unfiled_;
   std::vector<BoxList> strips_;
   float origin_ = 0, strips_per_unit_ = 0;
-  int64_t kept_ = 0, refile_at_ = 16 * kLanes;
+  int64_t kept_ = 0, refile_at_ = kFirstFiling;
 };
 
 }  // namespace ortops::ORTOPS_ISA

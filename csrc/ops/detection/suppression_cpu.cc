@@ -63,6 +63,14 @@ void Suppressor::Refile() {
   refile_at_ *= 4;
 }
 
+void Suppressor::Restart(const OverlapRule& rule) {
+  rule_ = rule;
+  unfiled_.Clear();
+  strips_.clear();
+  kept_ = 0;
+  refile_at_ = kFirstFiling;
+}
+
 bool Suppressor::Keeps(const SizedBox& box) {
   if (Suppresses(unfiled_, box)) return false;
   if (!strips_.empty()) {
