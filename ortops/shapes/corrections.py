@@ -155,7 +155,7 @@ def _reshaped_size(node: Node, target: Shape, axis: int) -> Size:
         return size
     # Were it 0 the input would be empty, and the run would fail for lack of another entry that can be 0.
     others = (other for index, other in enumerate(target) if index != axis)
-    empties_input = before is not None and (math.prod(before) / size).as_numer_denom()[1].is_Integer
+    empties_input = before is not None and (sympy.Mul(*before) / size).as_numer_denom()[1].is_Integer
     return (
         size
         if empties_input and all(node.constraints.is_at_least(other, 1) for other in others)
@@ -245,17 +245,19 @@ def _pad(node: Node, output: Tensor) -> Tensor:
 
 @_corrects("Resize Upsample")
 def _resize(node: Node, output: Tensor) -> Tensor:
-    if node.attribute("keep_aspect_ratio_policy", b"stretch") != b"stretch":
-        return output.rank_only()
-    if node.input(3).elements() or output.shape is None:
+    before, sizes = node.input(0).shape, node.input(3).elements()
+    if before is None or output.shape is None:
         return output
-    # Kernels multiply in float32, which agrees with exact arithmetic only for simple scales.
-    scales = node.input(len(node.inputs[:3]) - 1).values or ()
+    is_stretched = node.attribute("keep_aspect_ratio_policy", b"stretch") == b"stretch"
     is_cropped = node.attribute("coordinate_transformation_mode") == b"tf_crop_and_resize"
-    shape = list(output.shape)
-    for axis, scale in zip(node.attribute("axes", range(len(shape))), scales, strict=False):
-        if is_cropped or scale * 64 % 1:
-            shape[axis] = unknown()
+    scales = node.input(len(node.inputs[:3]) - 1).values
+    shape = list(before)
+    for index, axis in enumerate(node.attribute("axes", range(len(shape)))):
+        if sizes:
+            shape[axis] = sizes[index] if is_stretched else unknown()
+        else:  # Kernels multiply in float32, which agrees with exact arithmetic only for simple scales.
+            is_exact = scales and scales[index] * 64 % 1 == 0 and not is_cropped
+            shape[axis] = output.shape[axis] if is_exact else unknown()
     return output.with_shape(shape)
 
 

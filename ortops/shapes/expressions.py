@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import sympy
 
-from ortops.shapes.sizes import Size, is_negative, plain, unknown
+from ortops.shapes.sizes import Size, is_negative, is_nonzero, plain, unknown
 
 # A condition that the sizes do not decide yields the equalities that follow if it holds.
 Verdict: TypeAlias = bool | list[tuple[Size, Size]]
@@ -105,14 +105,8 @@ def _compare(first: Size, sign: ast.cmpop, second: Size) -> Verdict:
 
 
 def _equal(first: Size, second: Size) -> Verdict:
-    difference = plain(first - second)
-    if not isinstance(difference, sympy.Expr):
-        return difference == 0
-    return False if difference.is_zero is False else [(first, second)]
+    return first == second or (False if is_nonzero(first - second) else [(first, second)])
 
 
 def _less(first: Size, second: Size) -> Verdict:
-    difference = plain(first - second)
-    if not isinstance(difference, sympy.Expr):
-        return difference < 0
-    return is_negative(difference) or (False if difference.is_nonnegative else [])
+    return is_negative(first - second) or (False if is_negative(second - first - 1) else [])

@@ -11,7 +11,11 @@ from ortops.shapes.sizes import MAX_VALUES, Size, Tensor, is_unknown, symbol, te
 
 INTEGERS = (TensorProto.INT32, TensorProto.INT64)
 # Integers may be sizes or axes, booleans a loop's condition, floats a range or the scales of a Resize.
-_LONGEST_READ = {**dict.fromkeys(INTEGERS, MAX_VALUES), TensorProto.BOOL: 1, TensorProto.FLOAT: 5}
+_LONGEST_READ: dict[int, int] = {
+    **dict.fromkeys(INTEGERS, MAX_VALUES),
+    TensorProto.BOOL: 1,
+    TensorProto.FLOAT: 5,
+}
 # Exporters write these for every free size, without meaning that the sizes are equal.
 _NO_NAMES = ("", "?", "*", "-1", "None")
 

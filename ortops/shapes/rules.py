@@ -191,7 +191,7 @@ def _window(match: _Match) -> Shape | None:
     for whole, size, offset in zip(shape, sources["shape"], sources["offsets"], strict=True):
         rest = plain(whole - offset)
         window.append(rest if size == -1 else size if match.constraints.is_at_least(size, 0) else unknown())
-        if any(is_negative(plain(each)) for each in (offset, size + 1, rest, rest - size)):
+        if any(is_negative(each) for each in (offset, size + 1, rest, rest - size)):
             got = ", ".join(f"{name} = {shape_text(items)}" for name, items in sources.items())
             raise match.refusal("shape", f"a window inside x, of shape {shape_text(shape)}", got)
     return tuple(unknown() if is_unknown(size) else size for size in window)

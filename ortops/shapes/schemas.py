@@ -53,7 +53,7 @@ def _parameter(spec: TensorSpec) -> OpSchema.FormalParameter:
 
 def _attribute(spec: AttributeSpec) -> OpSchema.Attribute:
     if spec.default is None or spec.default is dataclasses.MISSING:
-        kind = OpSchema.AttrType(spec.onnx_type)
+        kind = getattr(OpSchema.AttrType, onnx.AttributeProto.AttributeType.Name(spec.onnx_type))
         return OpSchema.Attribute(spec.name, kind, spec.doc, required=spec.default is not None)
     return OpSchema.Attribute(spec.name, spec.to_proto(spec.default), spec.doc)
 

@@ -75,8 +75,15 @@ def _has_dummy(size: sympy.Expr) -> bool:
 
 
 def is_negative(size: Size) -> bool:
-    """Whether it is certain to be."""
-    return size < 0 if isinstance(size, int) else bool(size.is_negative)
+    """Whether it is certain to be, term by term: sympy's reasoning about a sum takes a millisecond."""
+    if not isinstance(size, sympy.Expr):
+        return size < 0
+    constant, terms = size.as_coeff_add()
+    return bool(constant.is_negative) and all(term.is_nonpositive for term in terms)
+
+
+def is_nonzero(size: Size) -> bool:
+    return is_negative(size) or is_negative(-size)
 
 
 def text(size: Size) -> str:
@@ -119,7 +126,7 @@ class Constraints:
         """Whether it is certain to be. `bound` is 0 or 1."""
         if isinstance(size, int):
             return size >= bound
-        if self.least.get(size, -1) >= bound or (size - bound).is_nonnegative:
+        if self.least.get(size, -1) >= bound or is_negative(bound - 1 - size):
             return True
         return (size.is_Mul or size.is_Add) and all(self.is_at_least(part, bound) for part in size.args)
 
@@ -128,7 +135,7 @@ class Constraints:
             known = [name for name in size.free_symbols if name in self.replacements]
             if not known:
                 break
-            size = plain(size.xreplace({name: sympy.sympify(self.replacements[name]) for name in known}))
+            size = plain(size.xreplace({name: self.replacements[name] for name in known}))
         return size
 
     def apply(self, tensor: Tensor) -> Tensor:
@@ -142,8 +149,11 @@ class Constraints:
         first, second = self.resolve(first), self.resolve(second)
         if first == second:
             return True
-        difference = plain(first - second)
-        if isinstance(difference, int) or difference.is_zero is False:
+        if (
+            not isinstance(first, sympy.Dummy)
+            and not isinstance(second, sympy.Dummy)
+            and is_nonzero(first - second)
+        ):
             return False
         pairs = [(second, first), (first, second)]
         pairs.sort(key=lambda pair: (not is_unknown(pair[0]), not isinstance(pair[0], Invented)))
@@ -152,7 +162,7 @@ class Constraints:
                 if is_unknown(name) or not is_unknown(value):
                     self.replacements[name] = value
                 return True
-        return self._solve(difference)
+        return self._solve(sympy.sympify(first - second))
 
     def _solve(self, difference: sympy.Expr) -> bool:
         constant, term = difference.as_coeff_Add()

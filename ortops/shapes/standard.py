@@ -24,7 +24,7 @@ from ortops.shapes.sizes import MAX_VALUES, Size, Tensor, plain, symbol, unknown
 Inputs = Sequence[Tensor | None]
 
 # The library's rules for these give wrong shapes.
-_LEFT_TO_ONNX = {"Unique", "MelWeightMatrix"}
+_LEFT_TO_ONNX = {"Unique", "MelWeightMatrix", "CausalConvWithState"}
 
 
 def infer_standard(node: onnx.NodeProto, inputs: Inputs, opsets: Mapping[str, int]) -> list[Tensor]:
@@ -80,11 +80,12 @@ def _infer_form(form: bytes, inputs: Inputs, opsets: tuple[tuple[str, int], ...]
     version = versions.get(node.domain, 1)
     library.registry.collect()
     rule = library.registry.get(node.domain, node.op_type, version)
+    objection = None
     if rule and node.op_type not in _LEFT_TO_ONNX:
         try:
             return _ask_library(rule, node, inputs, versions)
         except library.ShapeInferenceError as error:
-            raise OrtopsError(f"{node.op_type}: {error.message}") from None
+            objection = error.message  # ONNX may know a newer version of the operator that allows it.
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             pass  # A form that the rule does not foresee.
     try:
@@ -95,6 +96,8 @@ def _infer_form(form: bytes, inputs: Inputs, opsets: tuple[tuple[str, int], ...]
         onnx.shape_inference.InferenceError,
         ValueError,
     ):
+        if objection:
+            raise OrtopsError(f"{node.op_type}: {objection}") from None
         return [Tensor()] * len(node.output)
 
 
@@ -102,7 +105,7 @@ def _ask_library(
     rule: Callable[..., None], node: onnx.NodeProto, inputs: Inputs, opsets: Mapping[str, int]
 ) -> list[Tensor]:
     context = library.ShapeInferenceContext(opsets)
-    values = [tensor and _to_value(tensor, context) for tensor in inputs]
+    values = [_to_value(tensor, context) if tensor else None for tensor in inputs]
     attributes = [ir.serde.deserialize_attribute(attribute) for attribute in node.attribute]
     ir_node = ir.Node(node.domain, node.op_type, values, attributes, num_outputs=len(node.output))
     rule(context, ir_node)
