@@ -12,6 +12,7 @@ from ortops.library import get_library_path
 if TYPE_CHECKING:
     from ortops import exporters, models, ops, reference
     from ortops.optimizer import optimize
+    from ortops.quantization import quantize
     from ortops.session import InferenceSession
     from ortops.shapes import infer_shapes, register_schemas
     from ortops.validation import validate
@@ -21,6 +22,7 @@ _HOMES = {
     "InferenceSession": "session",
     "infer_shapes": "shapes",
     "optimize": "optimizer",
+    "quantize": "quantization",
     "register_schemas": "shapes",
     "validate": "validation",
 }

@@ -10,6 +10,7 @@ from ortops.cli.demo import demo
 from ortops.cli.doctor import doctor
 from ortops.cli.input_options import spread_inputs
 from ortops.cli.optimize import optimize
+from ortops.cli.quantize import quantize
 from ortops.cli.shapes import shapes
 from ortops.cli.validate import validate
 from ortops.errors import OrtopsError
@@ -24,6 +25,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(shapes)
 app.command()(optimize)
+app.command()(quantize)
 app.command()(validate)
 app.command()(bench)
 app.command()(doctor)
