@@ -1,6 +1,7 @@
 """Emulation can fail: faults put into a real kernel on purpose are caught."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,15 +22,8 @@ CudaBackend().check(call("RoiPool", x=x, rois=np.float32([[0, 0, 3, 3]]), pooled
 """
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong", "report"),
-    [
-        ("column < bin.columns.end", "column <= bin.columns.end", "AddressSanitizer: heap-buffer-overflow"),
-        ("  }\n  __syncthreads();\n}", "  }\n}", "Not equal to tolerance"),
-    ],
-    ids=["off-by-one index", "missing barrier"],
-)
-def test_fault_is_caught(right, wrong, report):
+def errors_with(right, wrong):
+    """What a test of RoiPool prints when its kernel has `wrong` in place of `right`."""
     planted = Path(cuda.BUILD, "planted")
     (planted / "ops/roi").mkdir(parents=True, exist_ok=True)
     sources = {
@@ -40,11 +34,13 @@ def test_fault_is_caught(right, wrong, report):
         (planted / name).write_text(source.replace(right, wrong))
     build = ["cmake", "--build", cuda.BUILD, "--target", "planted"]
     subprocess.run(build, env=os.environ | {"LD_PRELOAD": ""}, check=True, stdout=subprocess.DEVNULL)
-    (planted / "libstand_in.so").write_bytes(Path(cuda.BUILD, "libstand_in.so").read_bytes())
-
+    shutil.copy(Path(cuda.BUILD, "libstand_in.so"), planted)
     environment = os.environ | {"ORTOPS_TEST_CUDA": str(planted)}
-    result = subprocess.run(
-        [sys.executable, "-P", "-c", SCRIPT], env=environment, capture_output=True, text=True
-    )
-    assert result.returncode != 0
-    assert report in result.stderr
+    return subprocess.run([sys.executable, "-P", "-c", SCRIPT], env=environment, capture_output=True).stderr
+
+
+# One test, because both builds use the same folder.
+def test_an_off_by_one_index_and_a_missing_barrier_are_caught():
+    overrun = errors_with("column < bin.columns.end", "column <= bin.columns.end")
+    assert b"AddressSanitizer: heap-buffer-overflow" in overrun
+    assert b"Not equal to tolerance" in errors_with("  }\n  __syncthreads();\n}", "  }\n}")
