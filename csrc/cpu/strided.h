@@ -41,12 +41,25 @@ HWY_INLINE void ForEachRows(const Strides& strides, int64_t begin, int64_t end, 
   }
 }
 
+// Short rows of a broadcast share a vector.
+struct PackedRows {
+  explicit PackedRows(const Strides& strides) : rows(kLanes / strides.sizes[0]) {
+    for (int64_t lane = 0; lane < rows * strides.sizes[0]; ++lane) {
+      source_lanes[lane] = strides.steps[0] == 0 ? lane / strides.sizes[0] : lane % strides.sizes[0];
+    }
+  }
+
+  int64_t rows;
+  int32_t source_lanes[kLanes] = {};
+};
+
 // Calls body(index, lanes, values...) for each vector of the dense tensor, on all threads. The values are the
 // matching elements of each of the `sources`.
 template <class Body, class... Source>
 void ForEachBroadcast(Context& context, const Strides& strides, const Body& shared_body,
                       const Source*... sources) {
   constexpr int64_t kGrain = 1 << 15;
+  const PackedRows packed(strides);
   ParallelRanges(context, strides.count(), kGrain, [&](int64_t begin, int64_t end) HWY_FLATTEN {
     const Body body = shared_body;  // A local copy stays in registers across stores.
     const auto walk = [&](Rows rows, const auto& run_row) {
@@ -65,7 +78,21 @@ void ForEachBroadcast(Context& context, const Strides& strides, const Body& shar
       });
     };
     const bool repeats = strides.steps[0] == 0;
-    ForEachRows(strides, begin, end, [&](Rows rows) { repeats ? walk(rows, repeat) : walk(rows, follow); });
+    const auto pack = [&](Rows rows) {
+      const auto lookup = hn::SetTableIndices(Floats(), packed.source_lanes);
+      const auto run_rows = [&](int64_t row, int64_t count) {
+        const FirstLanes<Floats> source{static_cast<size_t>(repeats ? count : rows.length)};
+        body(rows.dense + row * rows.length, FirstLanes<Floats>{static_cast<size_t>(count * rows.length)},
+             hn::TableLookupLanes(source.Load(sources + rows.strided + row * rows.step), lookup)...);
+      };
+      int64_t row = 0;
+      for (const int64_t count = packed.rows; row + count < rows.count; row += count) run_rows(row, count);
+      run_rows(row, rows.count - row);
+    };
+    ForEachRows(strides, begin, end, [&](Rows rows) {
+      if (packed.rows > 1) return pack(rows);
+      repeats ? walk(rows, repeat) : walk(rows, follow);
+    });
   });
 }
 

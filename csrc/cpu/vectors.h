@@ -1,6 +1,7 @@
 // Loops over vectors, whose body is written once for whole vectors and for the tail.
 #pragma once
 
+#include "core/host_device.h"
 #include "cpu/simd.h"
 
 namespace ortops::ORTOPS_ISA {
@@ -37,6 +38,12 @@ HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
   const int64_t whole = count & -kStep;
   for (int64_t index = 0; index < whole; index += kStep) body(index, AllLanes<D>());
   if (whole < count) body(whole, FirstLanes<D>{static_cast<size_t>(count & (kStep - 1))});
+}
+
+// The width of the fewest even strips, of whole vectors and no wider than `widest`, that cover `count`
+// elements.
+inline int64_t EvenWidth(int64_t count, int64_t widest) {
+  return Lesser(CeilDiv(count, CeilDiv(count, widest) * kLanes) * kLanes, count);
 }
 
 HWY_INLINE FloatVector Splat(float value) { return hn::Set(Floats(), value); }

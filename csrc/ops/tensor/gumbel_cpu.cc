@@ -29,13 +29,24 @@ HWY_INLINE FloatVector AddNoise(FloatVector x, FloatVector uniform) {
 }
 
 struct Sampler {
+  Sampler(const GumbelSoftmax& op, Context& context)
+      : context(context),
+        x(op.x.as<float>()),
+        uniform(op.uniform.as<float>()),
+        y(op.y.as<float>()),
+        soft(op.soft.as<float>()),
+        first_counter(uniform ? 0 : FirstCounter(op.seed, context.run_index())),
+        exponent_scale(ExponentScale(op.temperature)),
+        hard(op.hard) {}
+
+  Context& context;
   const float *x, *uniform;
   float *y, *soft;
   uint64_t first_counter;
   float exponent_scale;
   bool hard;
 
-  // The noisy logits, and then the weights, are kept where the soft sample will be.
+  // The noisy logits are kept where the soft sample will be.
   float* work() const { return soft ? soft : y; }
 
   template <class Block>
@@ -97,16 +108,21 @@ struct Sampler {
 
   template <class Block>
   void Normalise(const Block& block, PerGroup& tops) const {
+    // The weights go elsewhere, because a load stalls behind a partial store that it overlaps.
+    constexpr int64_t kStackVectors = 512;
+    FloatVector on_stack[kStackVectors];
+    const Scratch<float> on_heap(context, block.vectors() > kStackVectors ? block.vectors() * kLanes : 0);
+    FloatVector* const weights = on_heap.data() ? reinterpret_cast<FloatVector*>(on_heap.data()) : on_stack;
+    FloatVector* weight = weights;
     PerGroup sums;
     block.Fold(sums, Splat(0), kAdd, [&](Place place, auto lanes) {
       const FloatVector gap = hn::Sub(lanes.Load(work() + place.offset), tops[place.group]);
-      const FloatVector weight = Exp2(hn::Mul(gap, Splat(exponent_scale)));
-      lanes.Store(weight, work() + place.offset);
-      return weight;
+      return *weight++ = Exp2(hn::Mul(gap, Splat(exponent_scale)));
     });
     for (int64_t group = 0; group < block.groups(); ++group) sums[group] = hn::Div(Splat(1), sums[group]);
+    weight = weights;
     block.ForEach([&](Place place, auto lanes) {
-      lanes.Store(hn::Mul(lanes.Load(work() + place.offset), sums[place.group]), work() + place.offset);
+      lanes.Store(hn::Mul(*weight++, sums[place.group]), work() + place.offset);
     });
   }
 };
@@ -129,10 +145,7 @@ HWY_FLATTEN void Backward(const Block block, const float* dy, const float* soft,
 
 void Run(const GumbelSoftmax& op, Context& context) {
   if (op.x.size() == 0) return;
-  const uint64_t first_counter = op.uniform ? 0 : FirstCounter(op.seed, context.run_index());
-  const Sampler sampler{
-      op.x.as<float>(), op.uniform.as<float>(),        op.y.as<float>(), op.soft.as<float>(),
-      first_counter,    ExponentScale(op.temperature), op.hard};
+  const Sampler sampler(op, context);
   ForEachBlock(context, {op.S, op.axis}, [&](const auto& block) { sampler.Sample(block); });
 }
 

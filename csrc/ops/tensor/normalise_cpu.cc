@@ -22,7 +22,7 @@ struct Tile {
 template <class Op, class Task>
 void ForEachTile(const Op& op, Context& context, int64_t widest, int64_t channels, const Task& task) {
   const int64_t plane = op.S.Product();
-  const int64_t width = CeilDiv(plane, CeilDiv(plane, widest) * kLanes) * kLanes;
+  const int64_t width = EvenWidth(plane, widest);
   const int64_t strips = CeilDiv(plane, width), bands = CeilDiv(op.C, channels);
   const int64_t images = CeilDiv(kTaskElements, op.C * plane);
   ParallelFor(context, CeilDiv(op.N, images) * strips * bands, [&](int64_t index) {

@@ -53,8 +53,7 @@ class Reducer {
       return ParallelRanges(context, chunks, grain,
                             [&](int64_t begin, int64_t end) { JoinRuns(pass, x, y, begin, end); });
     }
-    const int64_t tiles = CeilDiv(pass.inner, kTileVectors * kWidth);
-    const int64_t width = std::min(CeilDiv(pass.inner, tiles * kWidth) * kWidth, pass.inner);
+    const int64_t width = EvenWidth(pass.inner, kTileVectors * kWidth), tiles = CeilDiv(pass.inner, width);
     const int64_t grain = CeilDiv(kTaskElements, chunk * width);
     ParallelFor(context, CeilDiv(chunks, grain) * tiles, [&](int64_t task) {
       const int64_t begin = task / tiles * grain, column = task % tiles * width;
@@ -115,13 +114,14 @@ class Reducer {
     return total;
   }
 
-  // With kCount = kWidth, lane i of the result joins all lanes of vector i: three instructions a vector.
-  template <int kCount>
-  static HWY_INLINE V JoinLanes(const V* vectors) {
+  // With kCount = kWidth, lane i of the result joins all lanes of vector(i): three instructions a vector.
+  template <int kCount, class Vectors>
+  static HWY_INLINE V JoinLanes(const Vectors& vector, int first = 0) {
     if constexpr (kCount == 1) {
-      return *vectors;
+      return vector(first);
     } else {
-      const V low = JoinLanes<kCount / 2>(vectors), high = JoinLanes<kCount / 2>(vectors + kCount / 2);
+      const V low = JoinLanes<kCount / 2>(vector, first),
+              high = JoinLanes<kCount / 2>(vector, first + kCount / 2);
       return Fold::Join(hn::ConcatEven(D(), high, low), hn::ConcatOdd(D(), high, low));
     }
   }
@@ -129,6 +129,15 @@ class Reducer {
   // The reduced axis is the innermost.
   static HWY_FLATTEN void JoinRuns(const ReductionPass& pass, const In* x, Out* y, int64_t begin,
                                    int64_t end) {
+    if (const int64_t length = pass.length; length <= kWidth) {
+      const FirstLanes<D> lanes{static_cast<size_t>(length)};
+      for (; begin + kWidth <= end; begin += kWidth) {
+        const auto read = [&](int run) {
+          return lanes.Pad(Read(lanes, x + (begin + run) * length), Start());
+        };
+        hn::StoreU(JoinLanes<kWidth>(read), D(), y + begin);
+      }
+    }
     Cursor cursor(pass, x, begin);
     V totals[kWidth];
     std::fill_n(totals, kWidth, Start());
@@ -136,7 +145,7 @@ class Reducer {
       const int64_t count = std::min(kWidth, end - index);
       for (int64_t run = 0; run < count; ++run, cursor.Advance())
         totals[run] = JoinRun(cursor.data, cursor.length());
-      hn::StoreN(JoinLanes<kWidth>(totals), D(), y + index, count);
+      hn::StoreN(JoinLanes<kWidth>([&](int run) { return totals[run]; }), D(), y + index, count);
     }
   }
 

@@ -30,6 +30,7 @@ struct ColumnBlock {
   int64_t start, width, classes, inner;
 
   int64_t groups() const { return CeilDiv<int64_t>(width, kLanes); }
+  int64_t vectors() const { return classes * groups(); }
 
   template <class Body>
   HWY_INLINE void ForEachElement(const Body& body) const {
@@ -59,31 +60,41 @@ struct ColumnBlock {
   }
 };
 
-// How a vector holds several classes of a short inner axis: `classes` of them, a power of two.
+// How a vector is filled when the inner axis is short: with several classes, and if all of them fit, with
+// several outer indices.
 struct Packing {
-  explicit Packing(const ClassLayout& layout) {
-    while (classes < layout.classes && 2 * classes * layout.inner <= kLanes) classes *= 2, ++steps;
-    width = classes * layout.inner;
-    for (int32_t lane = 0; lane < width; ++lane) {
-      const int32_t inner = layout.inner, own = lane_classes[lane] = lane / inner;
-      for (int step = 0; step < steps; ++step)
-        partners[step][lane] = lane + ((own ^ (1 << step)) - own) * inner;
+  explicit Packing(const ClassLayout& layout)
+      : classes(std::min(kLanes / layout.inner, layout.classes)),
+        outers(kLanes / (classes * layout.inner)),
+        width(outers * classes * layout.inner) {
+    while ((1 << steps) < classes) ++steps;
+    for (int32_t lane = 0, inner = layout.inner; lane < width; ++lane) {
+      const int32_t own = lane_classes[lane] = lane / inner % classes;
+      for (int step = 0; step < steps; ++step) {
+        const int32_t sibling = ((own >> step) ^ 1) << step;
+        partners[step][lane] = sibling < classes ? lane + (sibling - own) * inner : lane;
+      }
     }
   }
 
-  int64_t classes = 1, width;
+  int64_t classes, outers, width;
   int steps = 0;
   int32_t lane_classes[kLanes] = {};
-  int32_t partners[4][kLanes] = {};  // A butterfly that joins the lanes of each slice.
+  // A butterfly that joins the lanes of each slice. A lane that has no partner at a step names itself.
+  int32_t partners[4][kLanes] = {};
 };
 
-// For a short inner axis. A group is all the slices of one outer index, which are contiguous.
+// For a short inner axis. A group is the slices that share vectors, which are contiguous.
 struct PackedBlock {
+  PackedBlock(int64_t start, int64_t count, int64_t length, const Packing& packing)
+      : start(start), count(count), length(length), whole((length - 1) / packing.width), packing(packing) {}
+
   int64_t start, count, length;  // `count` groups of `length` elements.
-  int64_t whole, tail;           // Each is `whole` packed vectors, and then up to one of `tail` lanes.
+  int64_t whole;                 // The vectors of a group, but for its last.
   Packing packing;
 
   int64_t groups() const { return count; }
+  int64_t vectors() const { return count * (whole + 1); }
 
   template <class Body>
   HWY_INLINE void ForEachElement(const Body& body) const {
@@ -104,9 +115,12 @@ struct PackedBlock {
       totals[group] = total;
     }
     for (int step = 0; step < packing.steps; ++step) {
-      const auto partners = hn::SetTableIndices(Floats(), packing.partners[step]);
-      for (int64_t group = 0; group < count; ++group)
-        totals[group] = join(totals[group], hn::TableLookupLanes(totals[group], partners));
+      const IntVector partners = hn::LoadU(Ints(), packing.partners[step]);
+      const auto alone = hn::RebindMask(Floats(), hn::Eq(partners, hn::Iota(Ints(), 0)));
+      for (int64_t group = 0; group < count; ++group) {
+        const FloatVector other = hn::TableLookupLanes(totals[group], hn::IndicesFromVec(Floats(), partners));
+        totals[group] = hn::IfThenElse(alone, totals[group], join(totals[group], other));
+      }
     }
   }
 
@@ -124,39 +138,48 @@ struct PackedBlock {
     if (whole > 0)
       packing.width == kLanes ? walk_whole(AllLanes<Floats>())
                               : walk_whole(FirstLanes<Floats>{size_t(packing.width)});
-    body(place, FirstLanes<Floats>{size_t(tail)});
+    body(place, FirstLanes<Floats>{size_t(length - whole * packing.width)});
   }
 };
+
+constexpr int64_t kSliceTaskElements = 1 << 14;
+
+template <class Task>
+void ForEachPackedBlock(Context& context, const ClassLayout& layout, const Task& task) {
+  const Packing packing(layout);
+  const int64_t length = packing.outers * layout.classes * layout.inner;
+  const int64_t groups = std::clamp<int64_t>(kSliceTaskElements / 8 / length, 1, kMaxGroups);
+  const int64_t grain = CeilDiv(kSliceTaskElements, groups * length) * groups * length;
+  ParallelRanges(context, layout.outer * layout.classes * layout.inner, grain,
+                 [&](int64_t begin, int64_t end) {
+                   while (begin < end) {
+                     const int64_t count = std::clamp<int64_t>((end - begin) / length, 1, groups);
+                     task(PackedBlock(begin, count, std::min(length, end - begin), packing));
+                     begin += count * length;
+                   }
+                 });
+}
+
+template <class Task>
+void ForEachColumnBlock(Context& context, const ClassLayout& layout, const Task& task) {
+  const int64_t classes = layout.classes, inner = layout.inner;
+  const int64_t groups = std::clamp<int64_t>(2 * kSliceTaskElements / kLanes / classes, 16, kMaxGroups);
+  const int64_t width = EvenWidth(inner, groups * kLanes), strips = CeilDiv(inner, width);
+  ParallelRanges(context, layout.outer * strips, CeilDiv(kSliceTaskElements, classes * width),
+                 [&](int64_t begin, int64_t end) {
+                   for (; begin < end; ++begin) {
+                     const int64_t column = begin % strips * width;
+                     task(ColumnBlock{begin / strips * classes * inner + column,
+                                      std::min(width, inner - column), classes, inner});
+                   }
+                 });
+}
 
 // Calls task(block) for blocks that cover the tensor, on all threads.
 template <class Task>
 void ForEachBlock(Context& context, const ClassLayout& layout, const Task& task) {
-  constexpr int64_t kBlockElements = 1 << 12, kTaskElements = 1 << 14;
-  const int64_t length = layout.classes * layout.inner;
-  if (2 * layout.inner <= kLanes) {
-    const Packing packing(layout);
-    const int64_t count = std::clamp<int64_t>(kBlockElements / length, 1, kMaxGroups),
-                  whole = (length - 1) / packing.width;
-    return ParallelRanges(context, layout.outer, CeilDiv(kTaskElements, length * count) * count,
-                          [&](int64_t begin, int64_t end) {
-                            for (; begin < end; begin += count) {
-                              task(PackedBlock{begin * length, std::min(count, end - begin), length, whole,
-                                               length - whole * packing.width, packing});
-                            }
-                          });
-  }
-  const int64_t groups = std::clamp<int64_t>(2 * kTaskElements / kLanes / layout.classes, 16, kMaxGroups);
-  const int64_t width =
-      std::min(CeilDiv(layout.inner, CeilDiv(layout.inner, groups * kLanes) * kLanes) * kLanes, layout.inner);
-  const int64_t strips = CeilDiv(layout.inner, width);
-  ParallelRanges(context, layout.outer * strips, CeilDiv(kTaskElements, layout.classes * width),
-                 [&](int64_t begin, int64_t end) {
-                   for (; begin < end; ++begin) {
-                     const int64_t column = begin % strips * width;
-                     task(ColumnBlock{begin / strips * length + column,
-                                      std::min(width, layout.inner - column), layout.classes, layout.inner});
-                   }
-                 });
+  2 * layout.inner <= kLanes ? ForEachPackedBlock(context, layout, task)
+                             : ForEachColumnBlock(context, layout, task);
 }
 
 }  // namespace ortops::ORTOPS_ISA
