@@ -26,7 +26,7 @@ struct Planes {
 // Calls body(0) .. body(kCount - 1) without a loop, so that arrays indexed by it stay in registers.
 template <int kCount, class Body>
 HWY_INLINE void Unrolled(const Body& body) {
-  HWY_UNROLL(8)
+  HWY_UNROLL(16)
   for (int index = 0; index < kCount; ++index) body(index);
 }
 

@@ -71,7 +71,7 @@ class MaxPooler : public BinSpans {
     }
   }
 
- private:
+ protected:
   template <int kRows, bool kFirst, class Block>
   HWY_INLINE void PoolRows(const Block& cells, int row, const Span* across, const BinValues<Block>& values,
                            int64_t bin) const {
@@ -91,6 +91,89 @@ class MaxPooler : public BinSpans {
       Unrolled<Block::kVectors>([&](int v) { values.Store(bin, v, best[v]); });
     }
   }
+};
+
+// For when little that is packed would be read twice. The rows of each row of bins are merged where they
+// lie, with vectors along the row, and only the merged lines are packed.
+class LinePooler : MaxPooler {
+ public:
+  explicit LinePooler(const RoiPool& op) : MaxPooler(op), op_(op) {}
+
+  // Compares rough cycles per vector of channels with those of packing the boxes' cells.
+  bool Suits(const std::vector<PlacedBox>& boxes) const {
+    constexpr double kTranspose = 5 * kLanes;
+    const double channels = Lesser<int64_t>(op_.C, kLanes), all_tiles = 1.0 * op_.N * op_.H * op_.W / kLanes;
+    double by_lines = 0, tiles = 0, reads = 0;
+    for (const PlacedBox& placed : boxes) {
+      const float width = Clamp((placed.box.x.last - placed.box.x.first) * scale_, 0, op_.W) + 1;
+      const float height = Clamp((placed.box.y.last - placed.box.y.first) * scale_, 0, op_.H) + 1;
+      by_lines += (width / kLanes + 0.5) * (rows_ * kTranspose + (height + rows_) * channels);
+      tiles += (width / kLanes + 1) * height;
+      reads += (width + columns_) * height;
+    }
+    return by_lines < kTranspose * tiles * all_tiles / (tiles + all_tiles + 1) + reads;
+  }
+
+  void Run(const std::vector<PlacedBox>& boxes, Context& context) const {
+    const int64_t blocks = CeilDiv<int64_t>(op_.C, kLanes), bins = int64_t{rows_} * columns_;
+    const int height = op_.H, width = op_.W;
+    ParallelRanges(
+        context, boxes.size() * blocks, CeilDiv<int64_t>(512, bins), [&](int64_t begin, int64_t end) {
+          const Scratch<float> line(context, (width + kLanes) * kLanes), values(context, bins * kLanes);
+          const Scratch<Span> table(context, rows_ + columns_);
+          for (int64_t task = begin; task < end; ++task) {
+            const PlacedBox& box = boxes[task / blocks];
+            const int64_t channel = task % blocks * kLanes, cells = int64_t{height} * width;
+            const int channels = Lesser<int64_t>(op_.C - channel, kLanes);
+            const Planes planes{op_.x.as<float>() + (box.image * op_.C + channel) * cells, cells, channels,
+                                height, width};
+            if (task == begin || channel == 0) FillTable(box, planes, table.data());
+            PoolBox(planes, table.data(), line.data(), values.data());
+            float* y = op_.y.as<float>() + (box.row * op_.C + channel) * bins;
+            TransposeMatrix(values.data(), kLanes, y, bins, bins, channels);
+          }
+        });
+  }
+
+ private:
+  void PoolBox(const Planes& planes, const Span* table, float* line, float* values) const {
+    const Span columns = Extent(table, 0, {}).columns;
+    for (int i = 0; i < rows_; ++i) {
+      if (table[i].size() == 0) {
+        std::fill_n(values + i * columns_ * kLanes, columns_ * kLanes, 0.0f);
+        continue;
+      }
+      for (int column = columns.begin; column < columns.end; column += kLanes) {
+        MergeRows(planes, table[i], column, Lesser(columns.end - column, kLanes), line + column * kLanes);
+      }
+      PoolRows<1, true>(PackedCells<1>{{}, line, 0}, 0, table + rows_, {values, values}, i * columns_);
+    }
+  }
+
+  static HWY_INLINE void MergeRows(const Planes planes, Span rows, int column, int count, float* line) {
+    const Floats d;
+    FloatVector best[kLanes];
+    // Four channels at a time: planes often lie a multiple of 4 KiB apart, and more would evict each other.
+    Unrolled<kLanes / 4>([&](int four) {
+      Unrolled<4>([&](int index) { best[4 * four + index] = hn::Set(d, -FLT_MAX); });
+      if (4 * four >= planes.count) return;
+      const float* first[4];
+      Unrolled<4>([&](int index) {
+        first[index] = planes.first + Lesser(4 * four + index, planes.count - 1) * planes.stride;
+      });
+      for (int cell = rows.begin * planes.width + column; cell < rows.end * planes.width;
+           cell += planes.width) {
+        Unrolled<4>([&](int index) {
+          best[4 * four + index] =
+              KeepGreater(best[4 * four + index], hn::LoadN(d, first[index] + cell, count));
+        });
+      }
+    });
+    Transpose(best);
+    Unrolled<kLanes>([&](int cell) { hn::Store(best[cell], d, line + cell * kLanes); });
+  }
+
+  const RoiPool& op_;
 };
 
 class ArgmaxPooler : public BinSpans {
@@ -178,7 +261,11 @@ void Run(const RoiPool& op, Context& context) {
   const PlacedBoxes boxes(op);
   boxes.FillOtherRows(op.y, kNaN);
   boxes.FillOtherRows(op.argmax, int64_t{-1});
-  PoolBoxes<MaxPooler>(op, boxes, op.y.as<float>(), context);
+  if (const LinePooler by_lines(op); by_lines.Suits(boxes.finite)) {
+    by_lines.Run(boxes.finite, context);
+  } else {
+    PoolBoxes<MaxPooler>(op, boxes, op.y.as<float>(), context);
+  }
   if (op.argmax) PoolBoxes<ArgmaxPooler>(op, boxes, op.argmax.as<int64_t>(), context);
 }
 

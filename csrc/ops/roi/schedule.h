@@ -106,7 +106,7 @@ class Schedule {
     const int64_t vector_bytes = batch.map.cells() * kLanes * sizeof(float);
     const auto suits = [&](int vectors) {
       // A cell should fill a cache line even where the map outgrows the cache.
-      return channels_left >= vectors * kLanes &&
+      return 4 * channels_left > 3 * vectors * kLanes &&
              (vectors * kLanes <= 16 || vectors * vector_bytes <= kCacheBytes);
     };
     const int vectors = suits(4) ? 4 : suits(2) ? 2 : 1;
