@@ -29,7 +29,8 @@ if(EMULATE)
     -Wno-unknown-pragmas -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr,pointer-overflow
     -fno-sanitize-recover=all)
 
-  file(GLOB kernels CONFIGURE_DEPENDS ${root}/csrc/ops/*/*.cu)
+  file(GLOB kernels CONFIGURE_DEPENDS ${root}/csrc/cuda/*.cu ${root}/csrc/ops/*/*.cu)
+  list(FILTER kernels EXCLUDE REGEX "/status.cu$")  # It only questions the driver.
   set_source_files_properties(${kernels} ${naive} PROPERTIES LANGUAGE CXX)
   add_library(emulated_kernels OBJECT ${kernels})
   set_target_properties(emulated_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)

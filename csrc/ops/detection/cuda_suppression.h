@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/numbers.h"
+#include "cuda/running_sum.h"
 #include "ops/detection/cuda_ranking.h"
 
 namespace ortops::cuda {
@@ -124,9 +125,6 @@ void LaunchSuppress(Context& context, const Lists& lists, const Selection& selec
   const Scratch<Rival> workspace(context, grid.blocks.x * capacity);
   Launch(context, Suppress<Lists>, grid, lists, selection, workspace.data(), capacity, survivors);
 }
-
-// Fills starts[0..count] with the running sum of `counts`, from 0. A negative count makes the last -1.
-void LaunchRunningSum(Context& context, const int* counts, int64_t count, int64_t* starts);
 
 // A block for each list, to write its rows.
 inline Grid ListGrid(int64_t lists) { return {BlocksFor(lists, 1), 4 * kWarp}; }

@@ -15,18 +15,20 @@ constexpr int kPackWidth = 4;
 struct Boxes {
   AnyFloats rois;
   int64_t count, batch;
-  bool indexed;         // Whether each row starts with its image.
-  const int64_t* ends;  // From rois_num: the row after each image's last. All 0 if the counts are bad.
+  bool indexed;           // Whether each row starts with its image.
+  const int64_t* starts;  // The running sum of rois_num, if there is one.
 
   // Negative if the row has none.
   __device__ int64_t ImageOf(int64_t row) const {
     if (indexed) return IsImageIndex(rois[row * 5], batch) ? static_cast<int64_t>(rois[row * 5]) : -1;
-    int64_t low = 0, high = ends ? batch : 0;
+    if (!starts) return 0;
+    if (starts[batch] != count) return -1;
+    int64_t low = 0, high = batch - 1;
     while (low < high) {
       const int64_t middle = (low + high) / 2;
-      ends[middle] > row ? high = middle : low = middle + 1;
+      starts[middle + 1] > row ? high = middle : low = middle + 1;
     }
-    return low < batch ? low : -1;
+    return low;
   }
 
   __device__ Box operator[](int64_t row) const {

@@ -1,22 +1,8 @@
+#include "cuda/running_sum.h"
 #include "ops/roi/cuda_plan.h"
 
 namespace ortops::cuda {
 namespace {
-
-// One block turns counts into the row after each image's last.
-__global__ void FindEnds(const int32_t* counts, int64_t batch, int64_t boxes, int64_t* ends) {
-  int64_t total = 0;
-  bool negative = false;
-  for (int64_t first = 0; first < batch; first += kThreads) {
-    const int64_t image = first + threadIdx.x, count = image < batch ? counts[image] : 0;
-    const Prefix<int64_t> prefix = BlockPrefixSum(count);
-    if (image < batch) ends[image] = total + prefix.before + count;
-    total += prefix.total;
-    negative |= count < 0;
-  }
-  if (!__syncthreads_or(negative) && total == boxes) return;
-  for (int64_t image : BlockItems(batch)) ends[image] = 0;
-}
 
 // For each image and group, a matrix of channels by cells. It moves in squares of kWarp by kWarp.
 template <class Index>
@@ -82,10 +68,10 @@ __global__ void Narrow(const float* from, __half* to, int64_t count) {
 
 Plan::Plan(Context& context, const Job& job, const Tensor& rois_num, const Tensor& x, Layout layout)
     : context_(context), job_(job), x_(x) {
-  if (rois_num && job.boxes.count > 0 && job.boxes.batch > 0) {
-    auto* ends = Allocate<int64_t>(job.boxes.batch);
-    Launch(context, FindEnds, {1}, rois_num.as<int32_t>(), job.boxes.batch, job.boxes.count, ends);
-    job_.boxes.ends = ends;
+  if (rois_num) {
+    auto* starts = Allocate<int64_t>(job.boxes.batch + 1);
+    LaunchRunningSum(context, rois_num.as<int32_t>(), job.boxes.batch, starts);
+    job_.boxes.starts = starts;
   }
   job_.class_channels = job.channels / job.classes;
   const bool packed = layout == Layout::kCheapest && PackingPays();

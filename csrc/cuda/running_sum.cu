@@ -1,4 +1,6 @@
-#include "ops/detection/cuda_suppression.h"
+#include "cuda/launch.h"
+#include "cuda/running_sum.h"
+#include "cuda/threads.h"
 
 namespace ortops::cuda {
 namespace {
