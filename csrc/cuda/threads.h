@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <cstdint>
 #include <cstring>
 
 namespace ortops::cuda {
@@ -80,6 +81,14 @@ __device__ __forceinline__ T WarpReduce(T value, Combine combine = {}, int width
     value = combine(value, ShuffleXor(value, distance));
   }
   return value;
+}
+
+// A `width` for WarpReduce: the fewest lanes, up to a warp, that leave each at most `per_lane` of `count`
+// items.
+inline int TeamFor(int64_t count, int64_t per_lane) {
+  int lanes = 1;
+  while (lanes < kWarp && lanes * per_lane < count) lanes *= 2;
+  return lanes;
 }
 
 // The whole block must call, and every thread gets the result. Calls may follow each other directly.

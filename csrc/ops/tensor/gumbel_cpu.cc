@@ -134,7 +134,7 @@ HWY_FLATTEN void Backward(const Block block, const float* dy, const float* soft,
   block.Fold(means, Splat(0), kAdd, [&](Place place, auto lanes) {
     return hn::Mul(lanes.Load(dy + place.offset), lanes.Load(soft + place.offset));
   });
-  const FloatVector scale = Splat(Lesser(1 / temperature, FLT_MAX));
+  const FloatVector scale = Splat(Reciprocal(temperature));
   block.ForEach([&](Place place, auto lanes) {
     const FloatVector centred = hn::Sub(lanes.Load(dy + place.offset), means[place.group]);
     lanes.Store(hn::Mul(hn::Mul(lanes.Load(soft + place.offset), centred), scale), dx + place.offset);

@@ -34,8 +34,10 @@ constexpr float kLeastUniform = 0x1p-126f;
 constexpr float kGreatestUniform = 1 - 0x1p-24f;
 constexpr float kLn2 = 0.69314718f;
 
-// Turns a difference of noisy logits into a power of 2. It stays finite so that a difference of 0 stays 0.
-inline float ExponentScale(float temperature) { return Lesser(1 / kLn2 / temperature, FLT_MAX); }
+// These stay finite at the coldest temperatures, so that 0 times them stays 0.
+inline float Reciprocal(float temperature) { return Lesser(1 / temperature, FLT_MAX); }
+// Turns a difference of noisy logits into a power of 2.
+inline float ExponentScale(float temperature) { return Reciprocal(temperature * kLn2); }
 
 // A tensor seen as [outer, classes, inner].
 struct ClassLayout {
