@@ -1,4 +1,4 @@
-"""Walks over a model's protobuf."""
+"""Small helpers for a model's protobuf."""
 
 from collections.abc import Iterable, Iterator
 
@@ -18,3 +18,8 @@ def _with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from _with_subgraphs(attribute.g.node)
+
+
+def parse_nodes(text: str) -> list[onnx.NodeProto]:
+    """The nodes of a graph's body, written in ONNX's text format."""
+    return list(onnx.parser.parse_graph(f"part () => () {{ {text} }}").node)
