@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from support import cuda
 from support.calls import assert_same, call
 from support.strategies import detection as calls
 
@@ -188,7 +189,7 @@ def test_limits_of_zero_keep_nothing(backend):
 def test_bad_rois_num_is_refused_and_the_session_lives_on(backend, counts):
     good = MAKERS["own"](np.random.default_rng(0), 2, 2, 3, False)
     session = backend.session(good.model())
-    with pytest.raises(Exception, match=r"MultiClassNms: rois_num: expected counts .*add up to 3, got"):
+    with pytest.raises(Exception, match=r"MultiClassNms: rois_num: expected counts .*add up to R = 3, got"):
         session.run(None, good.feeds | {"rois_num": np.int32(counts)})
     assert_same(session.run(None, good.feeds), good.reference())
 
@@ -237,3 +238,24 @@ def test_many_survivors_spread_over_a_wide_image(backend, threshold, shift):
     backend.check(
         one_class("MultiClassNms", boxes, scores, nms_threshold=threshold, normalized=int(shift == 0))
     )
+
+
+@every_kind
+def test_a_cuda_graph_cannot_capture_an_output_sized_by_data(backend, make):
+    if backend.device != "cuda" or backend.real_provider:
+        pytest.skip("needs the stand-in provider's capture")
+    example = make(np.random.default_rng(0), 2, 2, 10, False)
+    session = backend.session(example.model())
+    with cuda.stand_in().capture(), pytest.raises(Exception, match=f"{example.op}: cannot be captured"):
+        session.run(None, example.feeds)
+    assert_same(session.run(None, example.feeds), example.reference(), 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", [*BY_CLASS, "GreedyNms"])
+def test_more_than_two_billion_scores(backend, op):
+    scores = zeros(3, 1000, 750_000)
+    scores[-1, -1, -1] = 0.5
+    limit = {"score_threshold": floats(0)} if op == "GreedyNms" else {"keep_top_k": 100}
+    rows = backend.run(call(op, boxes=zeros(3, 750_000, 4) + 7, scores=scores, **limit))[0]
+    assert rows.tolist() == [[2, 999, 749_999] if op == "GreedyNms" else [999, 0.5, 7, 7, 7, 7]]

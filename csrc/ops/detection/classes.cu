@@ -210,7 +210,7 @@ void Detect(const Op& op, Context& context, const ClassLists& lists, RowOrder or
   LaunchRunningSum(context, taken.counts, lists.count, starts.data());
   Launch(context, CountImages, ListGrid(1), lists, starts.data(), op.counts.template as<int>(), on_device);
   const int64_t total = Download(context, on_device);
-  if (total < 0) Refuse("rois_num", Text("counts >= 0 that add up to ", lists.longest), "others");
+  if (total < 0) Refuse("rois_num", Text("counts >= 0 that add up to R = ", lists.longest), "others");
   Launch(context, WriteDetections, ListGrid(lists.count), lists, taken, starts.data(), order,
          context.Allocate(op.detections, {total, 6}),
          context.Allocate(op.index, {total, 1}).template as<int>());

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "cpu/counts.h"
 #include "cpu/parallel.h"
 #include "ops/detection/ranking.h"
 #include "ops/detection/settings.h"
@@ -51,14 +52,11 @@ std::vector<Part> SharedBoxParts(const Op& op) {
 }
 
 std::vector<Part> OwnBoxParts(const MultiClassNms& op) {
+  CheckCounts(op.rois_num.as<int32_t>(), op.N, op.A);
   std::vector<Part> parts;
   int64_t first = 0;
   for (int64_t image = 0; image < op.N; ++image) {
     const int rows = op.rois_num.as<int32_t>()[image];
-    if (rows < 0 || rows > op.A - first) {
-      Refuse("rois_num", Text("counts >= 0 that add up to ", op.A), rows, " in row ", image, " after ",
-             first);
-    }
     if (rows > 0 && op.B > 0) {
       const int classes = op.B, first_box = first * classes;
       ScoreTable table{op.scores.as<float>() + first_box, rows, classes};
@@ -70,7 +68,6 @@ std::vector<Part> OwnBoxParts(const MultiClassNms& op) {
     }
     first += rows;
   }
-  if (first != op.A) Refuse("rois_num", Text("counts that add up to ", op.A), "a sum of ", first);
   return parts;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/tensor.h"
+#include "cpu/counts.h"
 #include "ops/roi/geometry.h"
 
 namespace ortops {
@@ -67,21 +68,6 @@ class PlacedBoxes {
 
   std::vector<PlacedBox> finite;
   std::vector<int64_t> other_rows;
-
- private:
-  static void CheckCounts(const int32_t* counts, int64_t batch, int64_t boxes) {
-    const auto refuse = [&](const auto&... got) {
-      Refuse("rois_num", Text("counts >= 0 that add up to R = ", boxes), got...);
-    };
-    int64_t total = 0;
-    for (int64_t image = 0; image < batch; ++image) {
-      total += counts[image];
-      if (counts[image] < 0 || total > boxes)
-        refuse(counts[image], " in row ", image, ", making a total of ", total);
-    }
-    if (total < boxes)
-      refuse("a total of ", total, ", which leaves row ", total, " of rois without an image");
-  }
 };
 
 }  // namespace ortops
