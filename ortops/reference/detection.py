@@ -52,7 +52,7 @@ def _suppress(boxes: Array, order: Array, threshold: float, eta: float, extra: i
 def _classes(op: Any, scores: Array, rois_num: Array | None) -> Iterator[list[tuple[int, Array, Array]]]:
     """For each image, each class's label with the scores and box rows of its ranked candidates."""
     if rois_num is None:
-        rows = np.arange(len(scores) * scores.shape[2]).reshape(len(scores), 1, scores.shape[2])
+        rows: Array = np.arange(len(scores) * scores.shape[2]).reshape(len(scores), 1, scores.shape[2])
         images = list(zip(scores, np.broadcast_to(rows, scores.shape), strict=True))
     else:
         if (rois_num < 0).any() or rois_num.sum() != len(scores):
@@ -180,7 +180,7 @@ def _greedy_nms(
     if not 0 <= allowed <= 1:
         raise OrtopsError(f"iou_threshold: expected a value from 0 to 1, got {allowed}")
     boxes = _corners(boxes, op.box_format)
-    solid = (boxes[..., 2:] > boxes[..., :2]).all(-1)
+    solid: Any = (boxes[..., 2:] > boxes[..., :2]).all(-1)
     selected = []
     for image, label in np.ndindex(*scores.shape[:2]):
         kept: list[int] = []
@@ -201,7 +201,7 @@ def _sampled(level: Array, grid: Array) -> Array:
     size = np.array(level.shape[2:0:-1], float32)
     padded = np.pad(level.astype(float), [(0, 0), (1, 1), (1, 1), (0, 0), (0, 0)])
     places = np.clip(np.nan_to_num(((grid + 1) * size - 1) / 2), -2, size)
-    images, _, heads, _ = np.indices(grid.shape[:4], sparse=True)
+    images, _, heads, _ = np.ix_(*map(range, grid.shape[:4]))
     total: Any = 0
     for step in np.ndindex(2, 2):
         cells = np.floor(places) + step

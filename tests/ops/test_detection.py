@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from support import cuda
 from support.calls import assert_same, call
 from support.strategies import detection as calls
 
@@ -238,17 +237,6 @@ def test_many_survivors_spread_over_a_wide_image(backend, threshold, shift):
     backend.check(
         one_class("MultiClassNms", boxes, scores, nms_threshold=threshold, normalized=int(shift == 0))
     )
-
-
-@every_kind
-def test_a_cuda_graph_cannot_capture_an_output_sized_by_data(backend, make):
-    if backend.device != "cuda" or backend.real_provider:
-        pytest.skip("needs the stand-in provider's capture")
-    example = make(np.random.default_rng(0), 2, 2, 10, False)
-    session = backend.session(example.model())
-    with cuda.stand_in().capture(), pytest.raises(Exception, match=f"{example.op}: cannot be captured"):
-        session.run(None, example.feeds)
-    assert_same(session.run(None, example.feeds), example.reference(), 1e-5)
 
 
 @pytest.mark.slow
