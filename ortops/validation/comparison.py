@@ -15,7 +15,7 @@ from ortops.validation.layouts import MOST_DETECTIONS, Detections, Layout, Outpu
 from ortops.validation.matching import Kind, Match, match
 from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.recognition import recognise
-from ortops.validation.references import Reference
+from ortops.validation.references.base import Reference
 from ortops.validation.settings import Cuts, Tolerances
 from ortops.validation.tensors import describe_difference, is_float, relative_error
 

@@ -91,11 +91,11 @@ class _Matcher:
         self.tolerances, self.cuts = tolerances, cuts
 
     def run(self) -> list[Match]:
-        # The order matters: a tie at the top-k cut is the weakest excuse, which a moved box must not get.
+        # The order matters: a low score excuses a box that is missing, but not one that has moved.
         self._pair_equals()
-        self._excuse_scores()
         self._excuse_overlaps()
         self._pair_overlapping()
+        self._excuse_scores()
         for (side, other), failure in zip(self.sides, (Kind.EXTRA, Kind.LOST), strict=True):
             for index in side.undecided():
                 at_cut = self._at_top_k(index, side.detections, other.detections)

@@ -74,7 +74,7 @@ def test_options_reach_the_verdict():
         (("missing.onnx", "numpy", *PHOTOS), "cannot read"),
         (("my photos/0.png", "numpy", *PHOTOS), "as an ONNX model"),
         (("right.onnx", "missing.onnx", *PHOTOS), "is no file or folder"),
-        (("right.onnx", "my photos", *PHOTOS), "my photos holds n"),
+        (("right.onnx", "my photos", *PHOTOS), "my photos holds neither"),
         (("right.onnx", "numpy"), "give --inputs"),
         (("right.onnx", "numpy", "--inputs", "missing"), "does not exist"),
         (("right.onnx", "numpy", "--inputs", "wrong.onnx"), "as an image"),

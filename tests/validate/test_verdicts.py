@@ -178,6 +178,9 @@ class TestBorderline:
         assert kinds(FIVE, FIVE[:4], cuts=Cuts(scores=[0.4999])) == {Kind.MATCHED: 4, Kind.AT_SCORE: 1}
         assert kinds(FIVE[:4], FIVE, cuts=Cuts(scores=[0.49])) == {Kind.MATCHED: 4, Kind.LOST: 1}
 
+    def test_a_box_at_the_score_threshold_must_not_move(self):
+        assert kinds(changed(4, 5, 283), FIVE, cuts=Cuts(scores=[0.4999])) == {Kind.MATCHED: 4, Kind.MOVED: 1}
+
     def test_top_k(self):
         rival, cuts = [*FIVE[:4], [1, 0.5001, 300, 0, 340, 40]], Cuts(top_k=[5])
         assert kinds(rival, FIVE, cuts=cuts) == {Kind.MATCHED: 4, Kind.AT_TOP_K: 2}
@@ -250,7 +253,8 @@ def test_detections_can_be_compared_as_tensors():
     assert compare({"a": FIVE[::-1]}, {"a": FIVE}, layout="tensors").verdict == "fail"
 
 
-def test_rounding_around_real_suppression_is_borderline():
+@pytest.mark.parametrize(("top_k", "last_cut"), [(100, Kind.AT_SCORE), (32, Kind.AT_TOP_K)])
+def test_rounding_around_real_suppression_is_borderline(top_k, last_cut):
     """Whole-pixel boxes put many overlaps, and scores, exactly at the thresholds of our own operator."""
     nms = ortops.ops.MultiClassNms(
         boxes="boxes",
@@ -259,7 +263,7 @@ def test_rounding_around_real_suppression_is_borderline():
         counts="counts",
         score_threshold=0.25,
         nms_threshold=0.5,
-        keep_top_k=32,
+        keep_top_k=top_k,
     )
     model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "ai.ortops": 1]>
         g (float[1, M, 4] boxes, float[1, 1, M] scores) => (float[K, 6] rows, int32[1] counts) {}""")
@@ -280,6 +284,4 @@ def test_rounding_around_real_suppression_is_borderline():
 
     report = ortops.validate(model, rounded_otherwise, inputs())
     report.assert_passed()
-    assert (
-        report.counts[Kind.AT_OVERLAP] > 100 and report.counts[Kind.AT_SCORE] and report.counts[Kind.AT_TOP_K]
-    )
+    assert report.counts[Kind.AT_OVERLAP] > 100 and report.counts[last_cut]

@@ -1,0 +1,77 @@
+"""Python functions and torch modules."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ortops.inputs import Sample
+from ortops.validation.onnx_model import OnnxModel
+from ortops.validation.references.base import Reference, as_array
+
+
+class Function(Reference):
+    def __init__(self, candidate: OnnxModel, function: Callable[..., Any]) -> None:
+        super().__init__(candidate)
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def run(self, sample: Sample, index: int) -> Mapping[str, Any] | list[Any]:
+        return self._call({name: array.copy() for name, array in sample.feeds.items()}, self.function)
+
+    def _call(self, arguments: dict[str, Any], signed: Callable[..., Any]) -> Mapping[str, Any] | list[Any]:
+        by_name = _takes_names(signed, arguments)
+        results = self.function(**arguments) if by_name else self.function(*arguments.values())
+        while isinstance(results, list | tuple) and len(results) == 1:
+            results = results[0]
+        return results if isinstance(results, Mapping) else [results]
+
+
+class Torch(Function):
+    function: Any
+
+    def run(self, sample: Sample, index: int) -> Mapping[str, Any] | list[Any]:
+        import torch
+
+        device = next((parameter.device for parameter in self.function.parameters()), None)
+        arguments = {name: torch.tensor(array, device=device) for name, array in sample.feeds.items()}
+        with torch.no_grad(), ExitStack() as restore:
+            for module in self.function.modules():
+                restore.callback(setattr, module, "training", module.training)
+                module.training = False
+            return self._call(arguments, self.function.forward)
+
+    def values(self, sample: Sample, index: int) -> Mapping[str, np.ndarray]:
+        """Pairs what each submodule returns with the last node that `torch.onnx.export` made for it."""
+        last_value = {
+            scope: node.output[0]
+            for node in self.candidate.proto.graph.node
+            for entry in node.metadata_props
+            if entry.key == "pkg.torch.onnx.name_scopes"
+            for scope in ast.literal_eval(entry.value)[:-1]
+        }
+        values = {}
+
+        def record(name: str, module: Any, arguments: Any, result: Any) -> None:
+            if hasattr(result, "detach"):
+                values[name] = as_array(result).copy()  # A later layer may work in place.
+
+        with ExitStack() as hooks:
+            for scope, module in self.function.named_modules():
+                if scope and scope in last_value:
+                    hooks.enter_context(module.register_forward_hook(partial(record, last_value[scope])))
+            self.run(sample, index)
+        return values
+
+
+def _takes_names(function: Callable[..., Any], names: Iterable[str]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Written in C.
+        return False
+    known = {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+    return known >= set(names) or all(each.kind == each.VAR_KEYWORD for each in parameters)

@@ -1,0 +1,63 @@
+"""References that run an ONNX graph."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ortops.errors import OrtopsError
+from ortops.files import load_model
+from ortops.inputs import Feeds, Sample
+from ortops.validation.onnx_model import OnnxModel
+from ortops.validation.references.base import Reference, rename_inputs
+from ortops.validation.settings import find_cuts
+
+
+class OtherOnnx(Reference):
+    def __init__(self, candidate: OnnxModel, model: OnnxModel) -> None:
+        super().__init__(candidate)
+        self.model = model
+        self.name = model.description
+        self.cuts = find_cuts(model.proto)
+        ours, theirs = candidate.output_names, model.output_names
+        if len(ours) != len(theirs):
+            raise OrtopsError(f"cannot pair the model's outputs {ours} with the reference's {theirs}")
+
+    def run(self, sample: Sample, index: int) -> Mapping[str, Any]:
+        return self.model.run(self._feeds(sample))
+
+    def values(self, sample: Sample, index: int) -> Mapping[str, np.ndarray]:
+        names = {name for node in self.candidate.proto.graph.node for name in node.output}
+        return self.model.values(self._feeds(sample), names)
+
+    def _feeds(self, sample: Sample) -> Feeds:
+        return rename_inputs(sample.feeds, [value.name for value in self.model.session.get_inputs()])
+
+
+class Numpy(Reference):
+    name = "the NumPy reference"
+
+    @cached_property
+    def evaluator(self) -> Any:
+        from ortops.reference import evaluator
+        from ortops.validation.references.numpy_ops import NEW_OPS
+
+        source = self.candidate.source
+        try:
+            return evaluator(load_model(source) if isinstance(source, Path) else source, NEW_OPS)
+        except NotImplementedError as error:
+            cause = str(error).split(". You may")[0]  # What follows lists every operator that there is.
+            raise OrtopsError(f"the NumPy reference cannot run this model: {cause}") from error
+
+    def run(self, sample: Sample, index: int) -> list[Any]:
+        return self.evaluator.run(None, sample.feeds)
+
+    def values(self, sample: Sample, index: int) -> Mapping[str, np.ndarray]:
+        values = self.evaluator.run(None, sample.feeds, intermediate=True)
+        return {
+            name: np.asarray(each)
+            for name, each in values.items()
+            if isinstance(each, np.ndarray | np.generic)
+        }

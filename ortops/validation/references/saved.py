@@ -1,0 +1,41 @@
+"""Outputs that were computed beforehand."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ortops.errors import OrtopsError
+from ortops.inputs import Sample, load_arrays
+from ortops.validation.onnx_model import OnnxModel
+from ortops.validation.references.base import Reference
+
+
+class Saved(Reference):
+    """The outputs for one input, or a folder with `<name>.npz` for each input file `<name>.*`."""
+
+    def __init__(self, candidate: OnnxModel, source: Path | Mapping[str, np.ndarray]) -> None:
+        super().__init__(candidate)
+        self.source = source.absolute() if isinstance(source, Path) else source
+        self.name = f"the outputs saved in {source}" if isinstance(source, Path) else "the given outputs"
+
+    def run(self, sample: Sample, index: int) -> Mapping[str, Any]:
+        source = self.source
+        if isinstance(source, Path) and source.is_dir():
+            source = source / f"{sample.path.stem if sample.path else index}.npz"
+        elif index:
+            raise OrtopsError(
+                f"{self.name} belong to one input; for more, give a folder with an .npz for each"
+            )
+        arrays = load_arrays(source) if isinstance(source, Path) else source
+        names = {f"out:{position}": name for position, name in enumerate(self.candidate.output_names)}
+        if unknown := [
+            key for key in arrays if key.startswith("out:") and key[4:].isdigit() and key not in names
+        ]:
+            raise OrtopsError(f"{self.name} include {unknown[0]!r}, but the model has {len(names)} outputs")
+        return {
+            names.get(key, key.removeprefix("out:")): array
+            for key, array in arrays.items()
+            if not key.startswith("in:") and key not in sample.feeds
+        }
