@@ -49,7 +49,7 @@ def reduce(draw, dtypes=(np.float32, np.float32, np.int32, np.int64)):
         # Eighths add up exactly in any order, and they tie.
         x = np.asarray(np.round(floats(rng, shape) * 8) / 8, dtype)
     else:
-        shape = tuple(max(size, reduction == "mean") for size in shape)
+        shape = tuple(max(size, int(reduction == "mean")) for size in shape)
         x = np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
     return call("Reduce", x=x, reduction=reduction, axes=axes or None, keepdims=draw(st.integers(0, 1)))
 
