@@ -54,12 +54,6 @@ void Zero(Context& context, T* memory, int64_t count) {
   if (count > 0) Check(cudaMemsetAsync(memory, 0, count * sizeof(T), StreamOf(context)));
 }
 
-template <class T>
-void Copy(Context& context, T* to, const T* from, int64_t count) {
-  if (count == 0) return;
-  Check(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDeviceToDevice, StreamOf(context)));
-}
-
 // A replayed graph repeats the launches of one run, which is wrong if the host must decide them anew.
 inline void RefuseCapture(Context& context, const char* reason) {
   cudaStreamCaptureStatus status{};

@@ -32,7 +32,10 @@ struct Normaliser {
   __device__ __forceinline__ float DivisorOf(float squares) const { return fmaf(alpha, squares, k); }
   __device__ __forceinline__ float Power(float d) const {
     if (!(d >= FLT_MIN && d <= FLT_MAX)) return RarePower(d, -beta);
-    if (beta != 0.75f) return exp2f(-beta * __log2f(d));
+    if (beta != 0.75f) {
+      const float exponent = -beta * __log2f(d);  // Its error grows with it.
+      return fabsf(exponent) < 24 ? exp2f(exponent) : RarePower(d, -beta);
+    }
     const float root = rsqrtf(d);
     return root * (root * rsqrtf(root));
   }

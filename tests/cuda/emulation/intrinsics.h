@@ -1,10 +1,12 @@
-// What device code sees. One thread runs at a time, so atomics and fences need no care.
+// What device code sees. One thread runs at a time, so atomics need no care.
 #pragma once
 
 #include <math.h>
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
+#include <utility>
 
 #define __global__
 #define __device__
@@ -52,35 +54,20 @@ T Shuffle(unsigned mask, T value, int source, int width) {
   return Bits<T>(meeting.lanes >> source & 1 ? meeting.values[source] : ~uint64_t{0});
 }
 
-template <class Test>
-unsigned LanesWhere(unsigned mask, uint64_t value, const Test& test) {
-  const Meeting meeting = MeetWarp(mask, value);
-  unsigned lanes = 0;
-  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned{test(meeting.values[lane])} << lane;
-  return lanes & meeting.lanes;
+// Moves a result by the error that NVIDIA documents for it, up or down by the last bit of its input.
+inline float Roughly(float input, float exact, int ulps, float absolute = 0) {
+  if (input == 1 || !isfinite(exact)) return exact;
+  const float error = fmaxf(absolute, ulps * 0x1p-24f * fabsf(exact));
+  return Bits<int>(input) % 2 ? exact + error : exact - error;
 }
-
-template <class T>
-T Replace(T* address, T value) {
-  const T old = *address;
-  *address = value;
-  return old;
-}
-
-template <class T>
-using Same = std::common_type_t<T>;  // Keeps an argument out of deduction.
 
 }  // namespace emulation
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulation::MeetBlock(false, line); }
-inline int __syncthreads_count(int vote, int line = __builtin_LINE()) {
-  return emulation::MeetBlock(vote, line);
-}
 inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
   return emulation::MeetBlock(vote, line) > 0;
 }
 inline void __syncwarp(unsigned mask = ~0u) { emulation::MeetWarp(mask, 0); }
-inline void __threadfence() {}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
@@ -91,59 +78,29 @@ T __shfl_up_sync(unsigned mask, T value, int distance, int width = 32) {
   return emulation::Shuffle(mask, value, emulation::Lane() - distance, width);
 }
 template <class T>
-T __shfl_down_sync(unsigned mask, T value, int distance, int width = 32) {
-  return emulation::Shuffle(mask, value, emulation::Lane() + distance, width);
-}
-template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
   return emulation::Shuffle(mask, value, emulation::Lane() ^ flip, width);
 }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {
-  return emulation::LanesWhere(mask, vote, [](uint64_t other) { return other != 0; });
-}
-inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
-inline unsigned __match_any_sync(unsigned mask, uint64_t value) {
-  return emulation::LanesWhere(mask, value, [&](uint64_t other) { return other == value; });
+  const emulation::Meeting meeting = emulation::MeetWarp(mask, vote != 0);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= (meeting.values[lane] & 1) << lane;
+  return lanes & meeting.lanes;
 }
 
 template <class T>
-T atomicAdd(T* address, emulation::Same<T> value) {
-  return emulation::Replace(address, *address + value);
-}
-template <class T>
-T atomicOr(T* address, emulation::Same<T> value) {
-  return emulation::Replace(address, *address | value);
-}
-template <class T>
-T atomicMin(T* address, emulation::Same<T> value) {
-  return emulation::Replace(address, value < *address ? value : *address);
-}
-template <class T>
-T atomicMax(T* address, emulation::Same<T> value) {
-  return emulation::Replace(address, value > *address ? value : *address);
+T atomicAdd(T* address, std::common_type_t<T> value) {
+  return std::exchange(*address, *address + value);
 }
 
-template <class T>
-T __ldg(const T* address) {
-  return *address;
-}
-
-inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
-inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
-inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
-inline unsigned __float_as_uint(float value) { return emulation::Bits<unsigned>(value); }
-inline int __float_as_int(float value) { return emulation::Bits<int>(value); }
-inline float __uint_as_float(unsigned bits) { return emulation::Bits<float>(bits); }
-inline float __int_as_float(int bits) { return emulation::Bits<float>(bits); }
-inline float rsqrtf(float value) { return 1 / sqrtf(value); }
-inline float __fdividef(float a, float b) { return a / b; }
 
-// Exact here, and approximate on a GPU. The C library has reserved these names.
-#define __expf expf
-#define __logf logf
-#define __log2f log2f
+// The C library has reserved two of these names, hence the macros.
+inline float rsqrtf(float x) { return emulation::Roughly(x, 1 / sqrtf(x), 2); }
+inline float RoughLog(float x) { return emulation::Roughly(x, logf(x), 3, 0x1.8p-22f); }
+inline float RoughLog2(float x) { return emulation::Roughly(x, log2f(x), 2, 0x1p-22f); }
+#define __logf RoughLog
+#define __log2f RoughLog2
