@@ -8,6 +8,7 @@ import typer
 from ortops.cli.bench import bench
 from ortops.cli.demo import demo
 from ortops.cli.doctor import doctor
+from ortops.cli.export import export
 from ortops.cli.input_options import spread_inputs
 from ortops.cli.optimize import optimize
 from ortops.cli.quantize import quantize
@@ -23,6 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
+app.command()(export)
 app.command()(shapes)
 app.command()(optimize)
 app.command()(quantize)

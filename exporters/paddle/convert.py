@@ -1,0 +1,206 @@
+"""Walks a program, calls each operator's translation, and gathers everything that cannot be converted."""
+
+import itertools
+import re
+from collections import ChainMap, Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ortops.errors import OrtopsError
+from ortops.exporters.paddle import control_flow, registry
+from ortops.exporters.paddle.control_flow import Variable
+from ortops.exporters.paddle.graph import Graph
+from ortops.exporters.paddle.program import (
+    COPY,
+    IF,
+    NEW_ARRAY,
+    WHILE,
+    Declared,
+    Op,
+    Program,
+    Unsupported,
+    prune,
+)
+from ortops.exporters.paddle.values import Call, Type, Value
+
+MOST_OPERATORS = 200_000
+# A loop whose condition is known at export is unrolled, up to this many passes in the whole model.
+_MOST_UNROLLED = 64
+
+Scope = ChainMap[str, Variable]
+
+
+class _TooLarge(OrtopsError):
+    pass
+
+
+class Converter:
+    def __init__(self, program: Program, g: Graph) -> None:
+        self._program, self._g = program, g
+        self._problems: list[str] = []
+        self._visited = itertools.count()
+        self._unrolled = itertools.count()
+
+    def convert(self, weights: dict[str, np.ndarray]) -> onnx.GraphProto:
+        g, program = self._g, self._program
+        scope: Scope = ChainMap()
+        inputs = self._add_inputs(scope)
+        names = [g.reserve(name) for name, _ in program.outputs]
+        for name, variable in program.parameters.items():
+            scope[variable] = g.constant(weights[name], name=name)
+        variables = [variable for _, variable in program.outputs]
+        self._run(prune(program.ops, variables)[0], scope)
+        if problems := Counter(self._problems):
+            lines = [
+                f"\n  {text}" + f" ({count} times)" * (count > 1) for text, count in sorted(problems.items())
+            ]
+            raise OrtopsError("these operators cannot be converted exactly:" + "".join(lines))
+        outputs = []
+        for name, variable in program.outputs:
+            output = scope.get(variable)
+            if not isinstance(output, Value) or output.type.is_array:
+                raise OrtopsError(f"its output {name} is not a tensor, or nothing computes it")
+            outputs.append(output)
+        g.label = "model"
+        graph = g.finish(inputs, outputs, names)
+        for info, value in zip(graph.input, inputs, strict=True):
+            info.type.CopyFrom(value.type.to_onnx())
+        return graph
+
+    def _add_inputs(self, scope: Scope) -> list[Value]:
+        g, inputs, counts = self._g, [], []
+
+        def add(name: str, dtype: np.dtype, shape: Sequence[int | None]) -> Value:
+            stem = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
+            sizes = [
+                g.reserve(f"{stem}_dim{axis}") if size is None else size for axis, size in enumerate(shape)
+            ]
+            return g.value(Type(dtype, tuple(sizes)), g.reserve(name))
+
+        for name, variable in self._program.inputs.items():
+            (declared,) = self._declared(variable)
+            value = scope[variable] = add(name, declared.dtype, declared.shape)
+            inputs.append(value)
+            if declared.has_lod and value.rank:
+                counts.append(add(f"{name}.rois_num", np.dtype(np.int32), [None]))
+                g.rows_per_image[value.shape[0]] = counts[-1]
+        return inputs + counts
+
+    def _run(self, ops: list[Op], scope: Scope) -> None:
+        for op in ops:
+            number = next(self._visited)
+            if number > MOST_OPERATORS:
+                raise _TooLarge(f"it has more than the limit of {MOST_OPERATORS:,} operators")
+            self._g.label = f"{op.type.strip('<>')}_{number}"
+            try:
+                self._apply(op, scope)
+            except _TooLarge:
+                raise
+            except Exception as error:  # a damaged file can break a translation in any way
+                self._report(op, error)
+                self._stand_in(op, scope)
+
+    def _report(self, op: Op, error: Exception) -> None:
+        if isinstance(error, OrtopsError):
+            self._problems.append(f"{op.type.strip('<>')}: {error}")
+        elif not self._problems:  # after an earlier problem, a stand-in is the likely cause
+            self._problems.append(
+                f"{op.type.strip('<>')}: it is malformed ({type(error).__name__}: {error!s:.300})"
+            )
+
+    def _apply(self, op: Op, scope: Scope) -> None:
+        if op.type == COPY:
+            scope[op.writes[0]] = scope.get(op.reads[0])
+        elif op.type == NEW_ARRAY:
+            scope[op.writes[0]] = []
+        elif op.type == IF:
+            arms = [partial(self._run_inside, block, scope, op.writes) for block in op.blocks]
+            results = control_flow.branch(self._g, _read(scope, op.reads[0]), *arms)
+            scope.update(zip(op.writes, results, strict=True))
+        elif op.type == WHILE:
+            self._loop(op, scope)
+        else:
+            self._translate(op, scope)
+
+    def _run_inside(self, ops: list[Op], scope: Scope, results: list[str]) -> list[Variable]:
+        inner = scope.new_child()
+        self._run(ops, inner)
+        return [inner.get(name) for name in results]
+
+    def _loop(self, op: Op, scope: Scope) -> None:
+        (name,), (ops,) = op.reads, op.blocks
+        while (condition := _read(scope, name)).constant is not None:
+            if not condition.constant:
+                return
+            if next(self._unrolled) >= _MOST_UNROLLED:
+                break
+            self._run(ops, scope)
+
+        earlier = len(self._problems)
+
+        def body(variables: Sequence[Variable]) -> tuple[Value, list[Variable]]:
+            del self._problems[earlier:]  # only the last translation of the body counts
+            inner = scope.new_child(dict(zip(op.writes, variables, strict=True)))
+            self._run(ops, inner)
+            return _read(inner, name), [inner.get(written) for written in op.writes]
+
+        if name not in op.writes:
+            raise Unsupported("a loop that never changes its condition")
+        results = control_flow.loop(self._g, condition, [scope.get(written) for written in op.writes], body)
+        scope.update(zip(op.writes, results, strict=True))
+
+    def _translate(self, op: Op, scope: Scope) -> None:
+        translation = registry.find(op.type, self._program.is_legacy)
+        if translation is None:
+            raise Unsupported("no translation")
+        self._problems += [f"{op.type}: {what} is not handled" for what in translation.unread(op)]
+        # Paddle copies variables that are not yet set; to compute with one is an error.
+        bound = translation.arguments(
+            op, self._g, scope.get if op.type == "assign" else partial(_read, scope)
+        )
+        targets = translation.targets(op)
+        self._g.declared = [kind for target in targets for kind in self._declared(target)]
+        returned = translation.function(*bound.args, **bound.kwargs)
+        call = Call(translation.function, dict(list(bound.arguments.items())[1:]))
+        for target, result in zip(
+            targets, returned if isinstance(returned, tuple) else [returned], strict=False
+        ):
+            pairs = zip(target, result, strict=True) if isinstance(target, list) else [(target, result)]
+            for name, variable in pairs:
+                for value in variable if isinstance(variable, list) else [variable]:
+                    if value is not None and value.origin is None:
+                        value.origin = call
+                if name is not None:
+                    scope[name] = variable if op.type == "assign" else self._as_declared(name, variable)
+
+    def _as_declared(self, name: str, variable: Variable) -> Variable:
+        """Before 2.5, Paddle had no scalars: operators gave, and their readers expect, the shape [1]."""
+        is_scalar = isinstance(variable, Value) and variable.type == Type(variable.dtype, ())
+        if self._program.is_legacy and is_scalar and [kind.shape for kind in self._declared(name)] == [(1,)]:
+            return self._g.unsqueeze(variable, [0])  # type: ignore[arg-type]
+        return variable
+
+    def _declared(self, target: str | list[str] | None) -> list[Declared]:
+        if isinstance(target, list):
+            return [kind for name in target for kind in self._declared(name)]
+        declared = self._program.types.get(target or "", [])
+        return declared if isinstance(declared, list) else [declared]
+
+    def _stand_in(self, op: Op, scope: Scope) -> None:
+        """Gives a failed operator's results their declared types, so that later ones can be checked too."""
+        for name in op.writes:
+            try:
+                values = [self._g.value(Type(kind.dtype, kind.shape)) for kind in self._declared(name)]
+            except Unsupported:
+                continue
+            scope[name] = values[0] if isinstance(self._program.types.get(name), Declared) else values
+
+
+def _read(scope: Scope, name: str) -> Any:
+    if (variable := scope.get(name)) is None:
+        raise Unsupported(f"it reads {name}, which is not set or is a result that has no translation")
+    return variable

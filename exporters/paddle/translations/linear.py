@@ -1,0 +1,49 @@
+"""Matrix products."""
+
+from ortops.exporters.paddle.graph import Graph
+from ortops.exporters.paddle.program import Unsupported
+from ortops.exporters.paddle.registry import translates
+from ortops.exporters.paddle.values import Value
+
+
+@translates(
+    "matmul",
+    "bmm",
+    "matmul_v2(X, Y, transpose_x=trans_x, transpose_y=trans_y)",
+    "matmul(X, Y, transpose_x=transpose_X, transpose_y=transpose_Y)",
+    "bmm(X, Y)",
+)
+def matmul(
+    g: Graph,
+    x: Value,
+    y: Value,
+    *,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+    alpha: float = 1.0,
+    head_number: int = 1,
+) -> Value:
+    if head_number != 1:
+        raise Unsupported(f"head_number = {head_number}")
+    product = g.op("MatMul", _swapped(g, x, transpose_x), _swapped(g, y, transpose_y))
+    return product if alpha == 1 else product * alpha
+
+
+def _swapped(g: Graph, x: Value, swap: bool) -> Value:
+    return g.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) if swap and x.rank > 1 else x
+
+
+@translates("linear_v2")
+def linear(g: Graph, x: Value, weight: Value, bias: Value, *, transpose_weight: bool = False) -> Value:
+    return matmul(g, x, weight, transpose_y=transpose_weight) + bias
+
+
+@translates("mul(X, Y)")
+def flattening_matmul(g: Graph, x: Value, y: Value, *, x_num_col_dims: int, y_num_col_dims: int) -> Value:
+    product = g.op("MatMul", g.op("Flatten", x, axis=x_num_col_dims), g.op("Flatten", y, axis=y_num_col_dims))
+    return g.reshape(product, [g.shape(x, 0, x_num_col_dims), g.shape(y, y_num_col_dims)])
+
+
+@translates("einsum", "einsum(Operands*)")
+def einsum(g: Graph, operands: list[Value], *, equation: str) -> Value:
+    return g.op("Einsum", *operands, equation=equation)

@@ -1,0 +1,168 @@
+"""Reading and writing slices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ortops import ops
+from ortops.exporters.paddle.graph import END, Graph
+from ortops.exporters.paddle.program import Unsupported
+from ortops.exporters.paddle.registry import translates
+from ortops.exporters.paddle.translations.arithmetic import saturated
+from ortops.exporters.paddle.translations.arrays import array_read
+from ortops.exporters.paddle.translations.layout import stack
+from ortops.exporters.paddle.values import Operand, Size, Type, Value
+
+_STARTS = "StartsTensor|StartsTensorList*|starts"
+_ENDS = "EndsTensor|EndsTensorList*|ends"
+
+
+@translates(
+    "slice",
+    "strided_slice",
+    f"slice(Input, {_STARTS}, {_ENDS})",
+    f"strided_slice(Input, {_STARTS}, {_ENDS}, StridesTensor|StridesTensorList*|strides)",
+)
+def slice_(
+    g: Graph,
+    x: Value | list[Value],
+    starts: Operand,
+    ends: Operand,
+    steps: "Operand | None" = None,
+    *,
+    axes: list[int],
+    decrease_axis: Sequence[int] = (),
+    infer_flags: Sequence[int] = (),
+) -> Value:
+    if isinstance(x, list) or x.type.is_array:
+        if not g.declared:
+            raise Unsupported("a slice of a tensor array that is an array itself")
+        return array_read(g, x, starts)
+    bounds = dict(zip(g.axes(x, axes), _per_axis(g, len(axes), starts, ends, steps), strict=True))
+    indices = {axis: bounds.pop(axis)[0] for axis in sorted(g.axes(x, decrease_axis), reverse=True)}
+    if bounds:
+        x = g.slice(x, list(bounds), *zip(*bounds.values(), strict=True))
+    for axis, index in indices.items():
+        x = g.take(x, index, axis)
+    return x
+
+
+def _per_axis(
+    g: Graph, count: int, starts: Operand, ends: Operand, steps: "Operand | None"
+) -> list[tuple[Value, ...]]:
+    lists = [_scalars(g, each, count) for each in (starts, ends, steps or [1] * count)]
+    return list(zip(*lists, strict=True))
+
+
+def _scalars(g: Graph, operand: Operand, count: int) -> list[Value]:
+    """A list of bounds, unpacked. One that was only packed for this operator is taken as it was."""
+    if isinstance(operand, Value):
+        operand = operand.arguments_of(stack).get("tensors", operand)
+    if isinstance(operand, Sequence) and len(operand) == count:
+        return [g.scalar(item) for item in operand]
+    return [g.take(g.vector(operand), position, 0) for position in range(count)]
+
+
+@translates("set_value")
+def set_value(
+    g: Graph,
+    x: Value,
+    starts: Operand,
+    ends: Operand,
+    steps: Operand,
+    *,
+    axes: list[int],
+    decrease_axes: list[int],
+    none_axes: list[int],
+    shape: list[int],
+    values: list[float],
+) -> Value:
+    content = g.constant(saturated(values, x.dtype).reshape(shape))
+    return set_slice(
+        g, x, content, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes
+    )
+
+
+@translates(
+    "set_value_with_tensor",
+    "set_value(Input, ValueTensor, StartsTensorList*|starts, EndsTensorList*|ends, StepsTensorList*|steps)",
+)
+def set_slice(
+    g: Graph,
+    x: Value,
+    content: Value | None,
+    starts: Operand,
+    ends: Operand,
+    steps: Operand,
+    *,
+    axes: list[int],
+    decrease_axes: Sequence[int] = (),
+    none_axes: Sequence[int] = (),
+    dtype: int = -1,
+    shape: Sequence[int] = (),
+    values: Sequence[float] = (),
+    bool_values: Sequence[int] = (),
+    fp32_values: Sequence[float] = (),
+    fp64_values: Sequence[float] = (),
+    int32_values: Sequence[int] = (),
+    int64_values: Sequence[int] = (),
+) -> Value:
+    if content is None:
+        numbers = values or bool_values or fp32_values or fp64_values or int32_values or int64_values
+        content = g.constant(saturated(numbers, x.dtype).reshape(shape))
+    dropped = sorted(g.axes(x, decrease_axes))
+    ranges = [
+        (axis, start, g.where(start.equals(-1), END, start + 1) if axis in dropped else end, step)
+        for axis, (start, end, step) in zip(
+            g.axes(x, axes), _per_axis(g, len(axes), starts, ends, steps), strict=True
+        )
+    ]
+    return _replaced(g, x, ranges, _aligned(g, g.cast(content, x.dtype), x.rank, dropped, none_axes))
+
+
+def _aligned(g: Graph, content: Value, rank: int, dropped: list[int], added: Sequence[int]) -> Value:
+    """Turns a value shaped for `x[i, None]`, where axes are dropped and added, into one for `x[i:i+1]`."""
+    is_added = []
+    for axis in range(rank):
+        is_added += [True] * added.count(axis) + [False] * (axis not in dropped)
+    is_added += [True] * sum(axis >= rank for axis in added)
+    content = g.unsqueeze(content, range(len(is_added) - content.rank))
+    is_added = [True] * (content.rank - len(is_added)) + is_added
+    return g.unsqueeze(g.squeeze(content, [axis for axis, new in enumerate(is_added) if new]), dropped)
+
+
+def _replaced(g: Graph, x: Value, ranges: Sequence[tuple[int, Value, Value, Value]], content: Value) -> Value:
+    """`x` with `content` in the given ranges, put together one axis at a time."""
+    if not ranges:
+        return g.op("Expand", content, g.shape(x), shape=x.shape)
+    (axis, start, end, step), *rest = ranges
+    middle = _replaced(g, g.slice(x, [axis], start, end, step), rest, content)
+    if step.constant == 1:
+        before = g.slice(x, [axis], 0, start)
+        after = g.slice(x, [axis], g.size(before, axis) + g.size(middle, axis), END)
+        return g.op("Concat", before, middle, after, axis=axis, shape=x.shape)
+    sources = g.arange(g.size(x, axis))
+    places = g.slice(sources, [0], start, end, step)
+    sources = g.op("ScatterElements", sources, places, g.arange(g.size(middle, axis)) + g.size(x, axis))
+    return g.take(g.concat([x, middle], axis), sources, axis)
+
+
+@translates("crop", "crop_tensor(X, Shape|ShapeTensor*|shape, Offsets|OffsetsTensor*|offsets)")
+def crop(g: Graph, x: Value, shape: Operand, offsets: Operand) -> Value:
+    sizes, starts = g.vector(shape), g.vector(offsets or [0] * x.rank)
+    if g.prefer_standard:
+        return g.slice(x, range(x.rank), starts, g.where(sizes < 0, END, starts + sizes))
+    fields: dict[str, Any] = {}
+    for name, vector in (("shape", sizes), ("offsets", starts)):
+        fields |= {f"{name}_tensor": vector} if vector.constant is None else {name: vector.constant.tolist()}
+    known = [
+        _cropped(*each) for each in zip(x.shape, sizes.elements() or (), starts.elements() or (), strict=True)
+    ]
+    return g.custom(ops.CropTensor, {"y": Type(x.dtype, tuple(known))}, x=x, **fields)[0]
+
+
+def _cropped(length: Size, size: Size, start: Size) -> Size:
+    if size != -1:
+        return size
+    if isinstance(length, int) and isinstance(start, int):
+        return length - start
+    return length if start == 0 else None

@@ -1,0 +1,138 @@
+"""Non-maximum suppression and region proposals."""
+
+import numpy as np
+
+from ortops import ops
+from ortops.exporters.paddle.graph import Graph
+from ortops.exporters.paddle.program import Unsupported
+from ortops.exporters.paddle.registry import translates
+from ortops.exporters.paddle.translations.creation import full_like
+from ortops.exporters.paddle.translations.roi import counts_of
+from ortops.exporters.paddle.values import Size, Type, Value
+
+_INT32 = np.dtype(np.int32)
+
+
+def _detections(boxes: Value, images: Size) -> dict[str, Type]:
+    return {
+        "detections": Type(boxes.dtype, (None, 6)),
+        "counts": Type(_INT32, (images,)),
+        "index": Type(_INT32, (None, 1)),
+    }
+
+
+@translates("multiclass_nms3", "multiclass_nms3(BBoxes, Scores, RoisNum) -> Out Index NmsRoisNum")
+def multiclass_nms(
+    g: Graph,
+    boxes: Value,
+    scores: Value,
+    rois_num: Value | None,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    normalized: bool,
+    nms_eta: float,
+    background_label: int,
+) -> tuple[Value, Value, Value]:
+    if boxes.shape[-1] != 4 and isinstance(boxes.shape[-1], int):
+        raise Unsupported(f"polygons of {boxes.shape[-1]} coordinates")
+    rows = None
+    if scores.rank == 2:
+        rows = counts_of(g, boxes, rois_num) or g.cast(g.shape(boxes, 0, 1), np.int32)
+    detections, counts, index = g.custom(
+        ops.MultiClassNms,
+        _detections(boxes, (rows or boxes).shape[0]),
+        boxes=boxes,
+        scores=scores,
+        rois_num=rows,
+        score_threshold=score_threshold,
+        nms_top_k=max(nms_top_k, -1),
+        keep_top_k=max(keep_top_k, -1),
+        nms_threshold=nms_threshold,
+        normalized=normalized,
+        nms_eta=nms_eta,
+        background_label=max(background_label, -1),
+    )
+    return detections, index, counts
+
+
+@translates("matrix_nms", "matrix_nms(BBoxes, Scores) -> Out Index RoisNum")
+def matrix_nms(
+    g: Graph,
+    boxes: Value,
+    scores: Value,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float,
+    use_gaussian: bool,
+    gaussian_sigma: float,
+    background_label: int,
+    normalized: bool,
+) -> tuple[Value, Value, Value]:
+    detections, counts, index = g.custom(
+        ops.MatrixNms,
+        _detections(boxes, boxes.shape[0]),
+        boxes=boxes,
+        scores=scores,
+        score_threshold=score_threshold,
+        nms_top_k=max(nms_top_k, -1),
+        keep_top_k=max(keep_top_k, -1),
+        post_threshold=post_threshold,
+        use_gaussian=use_gaussian,
+        gaussian_sigma=gaussian_sigma,
+        background_label=max(background_label, -1),
+        normalized=normalized,
+    )
+    return detections, index, counts
+
+
+@translates(
+    "generate_proposals",
+    "generate_proposals_v2(Scores, BboxDeltas, ImShape, Anchors, Variances, pre_nms_top_n=pre_nms_topN,"
+    " post_nms_top_n=post_nms_topN) -> RpnRois RpnRoiProbs RpnRoisNum",
+)
+def generate_proposals(
+    g: Graph,
+    scores: Value,
+    deltas: Value,
+    im_shape: Value,
+    anchors: Value,
+    variances: Value,
+    *,
+    pre_nms_top_n: int,
+    post_nms_top_n: int,
+    nms_thresh: float,
+    min_size: float,
+    eta: float,
+    pixel_offset: bool = True,
+) -> tuple[Value, Value, Value]:
+    rois, roi_scores, counts = g.custom(
+        ops.GenerateProposals,
+        {
+            "rois": Type(anchors.dtype, (None, 4)),
+            "roi_scores": Type(scores.dtype, (None, 1)),
+            "rois_num": Type(_INT32, scores.shape[:1]),
+        },
+        scores=scores,
+        deltas=deltas,
+        im_shape=im_shape,
+        anchors=g.reshape(anchors, [-1, 4]),
+        variances=None if _is_all_ones(g, variances) else g.reshape(variances, [-1, 4]),
+        pre_nms_top_n=pre_nms_top_n,
+        post_nms_top_n=post_nms_top_n,
+        nms_threshold=nms_thresh,
+        nms_eta=eta,
+        min_size=min_size,
+        pixel_offset=pixel_offset,
+    )
+    g.rows_per_image[rois.shape[0]] = counts
+    return rois, roi_scores, counts
+
+
+def _is_all_ones(g: Graph, x: Value) -> bool:
+    filling = x.arguments_of(full_like).get("value", x)
+    return bool(np.all(g.tensor(filling, np.float64).constant == 1))
