@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 import ortops
 from ortops.errors import OrtopsError
 from ortops.exporters.torch.tracing import exportable
-from ortops.exporters.torch.translations import translation_table
+from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE, translation_table
 from ortops.files import PathLike, save_model
 
 # Options of torch's that would be passed over in silence, with the one value that each may have.
@@ -52,6 +52,7 @@ def export(
     args = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
     program = _convert(module, args, options)
     _check_opset(program)
+    _use_own_noise(program)
     _name_sizes(program)
     if not options.get("output_names"):
         _name_outputs(program)
@@ -87,6 +88,15 @@ def _check_opset(program: Any) -> None:
     for node in program.model.graph.all_nodes():
         if node.domain == "" and not onnx.defs.has(node.op_type, version):
             raise OrtopsError(f"opset {version} has no {node.op_type}; choose a later opset_version")
+
+
+def _use_own_noise(program: Any) -> None:
+    """`GumbelSoftmax` draws faster than the `RandomUniformLike` that kept it apart from its twins."""
+    for node in program.model.graph.all_nodes():
+        if node.meta.get(STANDS_FOR_OWN_NOISE):
+            [sampler] = node.outputs[0].consumers()
+            sampler.resize_inputs(1)
+            node.graph.remove(node, safe=True)
 
 
 def _name_sizes(program: Any) -> None:

@@ -22,7 +22,7 @@ def run(
     inputs = {name: tensor.contiguous() for name, tensor in inputs.items()}
     device = next(iter(inputs.values())).device
     session, outputs = _session(
-        declaration,
+        declaration.__name__,
         tuple((name, tensor.dtype) for name, tensor in inputs.items()),
         tuple(
             (name, tuple(value) if isinstance(value, list) else value) for name, value in attributes.items()
@@ -47,12 +47,13 @@ def run(
 
 @lru_cache(maxsize=128)
 def _session(
-    declaration: signature.Declaration,
+    operator: str,
     inputs: tuple[tuple[str, torch.dtype], ...],
     attributes: tuple[tuple[str, Any], ...],
     device: torch.device,
     threads: int,
 ) -> tuple[InferenceSession, list[str]]:
+    declaration = ops.OPERATORS[operator]
     signature.check_types(declaration, dict(inputs))
     [node] = signature.build(declaration, list(dict(inputs)), dict(attributes)).nodes()
     graph = helper.make_graph(

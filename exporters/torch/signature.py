@@ -47,7 +47,8 @@ def as_returned(declaration: Declaration, outputs: Sequence[Any]) -> Any:
 
 
 def schema(declaration: Declaration) -> str:
-    parameters, may_be_left_out = [], True
+    parameters: list[str] = []
+    may_be_left_out = True
     for spec in reversed(declaration.input_specs):
         may_be_left_out &= spec.optional
         kind = "Tensor[]" if spec.variadic else "Tensor?" if spec.optional else "Tensor"
@@ -67,7 +68,7 @@ def _attribute_parameter(spec: AttributeSpec) -> str:
 
 def name_inputs(declaration: Declaration, inputs: Sequence[Any]) -> dict[str, Any]:
     """The tensors that are present, under their declared names; a list's are `x.0`, `x.1` and so on."""
-    named = {}
+    named: dict[str, Any] = {}
     for spec, value in zip(declaration.input_specs, inputs, strict=False):
         if spec.variadic:
             named |= {f"{spec.name}.{index}": item for index, item in enumerate(value)}

@@ -46,7 +46,7 @@ def _call_stand_in(*args: Any, _stand_in: Callable[..., Any], **kwargs: Any) -> 
 
 
 @contextmanager
-def _redirected(function: Any, stand_in: Callable[..., Any]) -> Iterator[None]:
+def _redirected(function: Any, stand_in: Any) -> Iterator[None]:
     """Changes the function object itself, since a user's code may have imported it by name."""
     original = function.__code__, function.__kwdefaults__
     function.__code__, function.__kwdefaults__ = _call_stand_in.__code__, {"_stand_in": stand_in}

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 import torchvision  # noqa: F401  It defines torch.ops.torchvision.
+from onnx import AttributeProto
 from onnx.defs import OpSchema
 from onnxscript import opset18
 from onnxscript.values import Op, Opset
@@ -15,11 +16,15 @@ from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.exporters.torch import library, signature
 
+STANDS_FOR_OWN_NOISE = "ortops.own_noise"
+_STANDARD: Any = opset18  # Its annotations leave out Python constants.
+
 
 def translation_table() -> dict[Any, Callable[..., Any]]:
     """The `custom_translation_table` for `torch.onnx.export`."""
     vision = torch.ops.torchvision
     return {library.torch_op(each): _translation(each) for each in ops.OPERATORS.values()} | {
+        library.torch_op(ops.GumbelSoftmax): _gumbel_softmax,
         vision.roi_pool.default: _roi_pool,
         vision.ps_roi_pool.default: _ps_roi_pool,
         vision.roi_align.default: _roi_align,
@@ -52,11 +57,15 @@ def _emit(declaration: signature.Declaration, /, *inputs: Any, **attributes: Any
             for slot in range(len(node.input))
         ],
         outputs=[OpSchema.FormalParameter(name, "tensor(float)") for name in node.output],
-        attributes=[OpSchema.Attribute(each.name, OpSchema.AttrType(each.type)) for each in node.attribute],
+        attributes=[OpSchema.Attribute(each.name, _attribute_type(each)) for each in node.attribute],
     )
     return Op(Opset(ops.DOMAIN, ops.VERSION), node.op_type, schema)(
         *map(named.get, node.input), **{each.name: ir.from_proto(each) for each in node.attribute}
     )
+
+
+def _attribute_type(attribute: AttributeProto) -> OpSchema.AttrType:
+    return getattr(OpSchema.AttrType, AttributeProto.AttributeType.Name(attribute.type))
 
 
 def _translation(declaration: signature.Declaration) -> Callable[..., Any]:
@@ -65,6 +74,14 @@ def _translation(declaration: signature.Declaration) -> Callable[..., Any]:
         return signature.as_returned(declaration, [outputs] if isinstance(outputs, ir.Value) else outputs)
 
     return translate
+
+
+def _gumbel_softmax(x: Any, uniform: Any = None, **attributes: Any) -> Any:
+    if uniform is None and attributes.get("seed") is None:
+        # torch's optimiser would merge two draws from the same logits: it knows only ONNX's random operators.
+        uniform = _STANDARD.RandomUniformLike(x)
+        uniform.producer().meta[STANDS_FOR_OWN_NOISE] = True
+    return _emit(ops.GumbelSoftmax, x, uniform, **attributes)
 
 
 # Three of these have a second output, which only torchvision's backward reads.
@@ -94,6 +111,6 @@ def _nms(boxes: Any, scores: Any, iou_threshold: float) -> Any:
         ops.GreedyNms,
         {"boxes": signature.TORCH_TYPES[boxes.dtype], "scores": signature.TORCH_TYPES[scores.dtype]},
     )
-    inputs = opset18.Unsqueeze(boxes, [0]), opset18.Unsqueeze(scores, [0, 1])
-    limit = opset18.Constant(value_float=overlap_limit(iou_threshold))
-    return opset18.Gather(_emit(ops.GreedyNms, *inputs, None, limit, box_format="ordered"), 2, axis=1)
+    inputs = _STANDARD.Unsqueeze(boxes, [0]), _STANDARD.Unsqueeze(scores, [0, 1])
+    limit = _STANDARD.Constant(value_float=overlap_limit(iou_threshold))
+    return _STANDARD.Gather(_emit(ops.GreedyNms, *inputs, None, limit, box_format="ordered"), 2, axis=1)

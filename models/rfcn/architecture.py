@@ -30,7 +30,11 @@ HEADS = {
 DELTA_UNIT = 0.1
 
 PLAIN_POOLING: dict[str, Any] = {"pooled_height": GRID, "pooled_width": GRID, "spatial_scale": 1 / STRIDE}
-DEFORMABLE_POOLING = PLAIN_POOLING | {"group_size": (GRID, GRID), "sample_per_part": 2, "trans_std": 0.1}
+DEFORMABLE_POOLING: dict[str, Any] = PLAIN_POOLING | {
+    "group_size": (GRID, GRID),
+    "sample_per_part": 2,
+    "trans_std": 0.1,
+}
 PROPOSALS: dict[str, Any] = {
     "pre_nms_top_n": 1000,
     "post_nms_top_n": 150,

@@ -117,7 +117,11 @@ def _convolutions(heads: list[str]) -> Iterator[onnx.NodeProto]:
     features = "image"
     for index, (_, stride, dilation) in enumerate(architecture.BACKBONE):
         layer = f"backbone.{index}.0"
-        window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [dilation] * 4}
+        window: dict[str, Any] = {
+            "strides": [stride] * 2,
+            "dilations": [dilation] * 2,
+            "pads": [dilation] * 4,
+        }
         yield helper.make_node("Conv", [features, f"{layer}.weight", f"{layer}.bias"], [layer], **window)
         yield helper.make_node("Relu", [layer], [features := f"backbone.{index}"])
     for name in heads:

@@ -55,7 +55,8 @@ def generate(seed: int, size: tuple[int, int] = (128, 128), *, training: bool = 
     for _ in range(attempts // 2):
         stray = random.uniform(0, size) + random.normal(0, 20, (2, 2))
         _draw(pen, [stray], tuple(random.integers(256, size=3)), random.uniform(1, 3))
-    boxes, labels = np.empty((0, 4), np.float32), []
+    boxes = np.empty((0, 4), np.float32)
+    labels: list[int] = []
     for label in random.integers(CLASSES, size=attempts):
         height = np.exp(random.uniform(*np.log(_HEIGHTS)))
         strokes, thickness = _distort(random, _curves(label), height), height * random.uniform(0.06, 0.14)

@@ -8,6 +8,8 @@ from torch.utils._pytree import tree_leaves
 
 import ortops
 
+DOZENS = 36
+
 
 class Function(nn.Module):
     def __init__(self, function):
@@ -48,15 +50,15 @@ def blank(detector, height, width):
     return torch.tensor(detector.transform.image_mean)[:, None, None].repeat(1, height, width)
 
 
-def randomised(detector, image, detections=40):
-    """Scales each layer to unit output on the image, and sets the threshold to pass so many detections."""
+def randomised(detector, images):
+    """Evens out the layers' scales, and sets the threshold so that each image has `DOZENS` of detections."""
     torch.manual_seed(0)
     scaled = set()
 
     def scale(layer, inputs, output):
         if layer not in scaled:
             scaled.add(layer)
-            factor = (0.2 if layer in box_layers else 1) / output.square().mean().sqrt()
+            factor = (0.2 if layer in box_layers else 2) / output.square().mean().sqrt()
             layer.weight *= factor
             return output * factor
 
@@ -68,15 +70,13 @@ def randomised(detector, image, detections=40):
     with torch.no_grad():
         for layer in layers.values():
             nn.init.normal_(layer.weight)
-            # Otherwise the mean activation drowns out the differences between places.
-            layer.weight -= layer.weight.mean(tuple(range(1, layer.weight.ndim)), keepdim=True) * 0.7
             if layer.bias is not None:
                 layer.bias.zero_()
         hooks = [layer.register_forward_hook(scale) for layer in layers.values()]
-        scores = detector.eval()([image])[0]["scores"]
+        cuts = [detector.eval()([image])[0]["scores"][DOZENS - 1 : DOZENS + 1].mean() for image in images]
     for hook in hooks:
         hook.remove()
-    selector.score_thresh = scores[detections - 1 : detections + 1].mean().item()
+    selector.score_thresh = min(cuts).item()
     return detector
 
 

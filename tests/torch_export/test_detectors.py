@@ -18,7 +18,7 @@ from torchvision.models.detection.ssd import SSD
 from torchvision.ops import MultiScaleRoIAlign
 
 from ortops.exporters.torch import export, exportable
-from support.torch_models import assert_same_detections, blank, our_nodes, picture, randomised
+from support.torch_models import DOZENS, assert_same_detections, blank, our_nodes, picture, randomised
 
 SIZES = {"min_size": 96, "max_size": 150}
 
@@ -63,20 +63,19 @@ def state(module):
     return [(name, dict(vars(part))) for name, part in module.named_modules()]
 
 
-def check(detector, size, others, least):
-    image = picture(*size)
-    randomised(detector, image).train()
+def check(detector, *sizes):
+    images = [picture(*size, seed) for seed, size in enumerate(sizes)]
+    randomised(detector, images).train()
     for part in detector.modules():
         if isinstance(part, MultiScaleRoIAlign):
             part.scales = part.map_levels = None
     before, weights = state(detector), copy.deepcopy(detector.state_dict())
-    model = export(detector, [image])
+    model = export(detector, images[:1])
     assert state(detector) == before
     torch.testing.assert_close(detector.state_dict(), weights, rtol=0, atol=0)
-    assert_same_detections(model, detector, [image], [36])
-    for seed, other in enumerate(others, start=1):
-        assert_same_detections(model, detector, [picture(*other, seed)], [least])
-    assert_same_detections(model, detector, [blank(detector, *others[0])], [0])
+    for image in images:
+        assert_same_detections(model, detector, [image], [DOZENS])
+    assert_same_detections(model, detector, [blank(detector, *sizes[1])], [0])
     return model
 
 
@@ -89,7 +88,7 @@ def check(detector, size, others, least):
     ],
 )
 def test_small_detectors(build, nodes):
-    model = check(build(), (70, 90), [(121, 83), (50, 131), (96, 96)], least=5)
+    model = check(build(), (70, 90), (121, 83), (50, 131), (96, 96))
     assert our_nodes(model) == nodes
     assert {"boxes", "labels", "scores"} <= {output.name for output in model.graph.output}
 
@@ -108,12 +107,12 @@ def test_small_detectors(build, nodes):
 def test_whole_detectors(name):
     sizes = {} if name.startswith("ssd") else {"min_size": 320, "max_size": 500}
     detector = getattr(detection, name)(weights_backbone=None, **sizes)
-    check(detector, (240, 320), [(375, 283), (200, 411)], least=12)
+    check(detector, (240, 320), (375, 283), (200, 411))
 
 
 @pytest.mark.slow
 def test_two_images_of_different_sizes():
-    detector = randomised(small_mask_rcnn(), picture(70, 90))
+    detector = randomised(small_mask_rcnn(), [picture(70, 90)])
     model = export(detector, [picture(70, 90), picture(70, 90)])
     assert [output.name for output in model.graph.output][::4] == ["boxes_0", "boxes_1"]
     assert_same_detections(model, detector, [picture(121, 83), picture(50, 131)], [5, 5])

@@ -155,6 +155,12 @@ def test_gumbel_softmax_draws_from_torchs_distribution():
             np.testing.assert_allclose((got**power).mean(1), (expected**power).mean(1), atol=0.015)
 
 
+def test_two_draws_from_the_same_logits_stay_two():
+    model = export(Function(lambda logits: gumbel_softmax(logits) - gumbel_softmax(logits)), torch.rand(3, 2))
+    assert [node.op_type for node in model.graph.node] == ["GumbelSoftmax", "GumbelSoftmax", "Sub"]
+    assert run(model, torch.zeros(4, 5))[0].all()
+
+
 def test_our_nms_exported_from_a_blank_image():
     select = layers.MultiClassNms(score_threshold=0.5)
     model = export(select, (torch.zeros(1, 8, 4), torch.zeros(1, 3, 8)))
