@@ -42,7 +42,7 @@ def export(
         example_inputs: A tuple of arguments, or the only one. Sizes that the module leaves open are dynamic.
         f: A file to write as well.
         external_data: Writes the weights beside that file.
-        options: Those of `torch.onnx.export`.
+        options: Those of `torch.onnx.export`. `optimize` also governs `ortops.optimize`.
     """
     if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise OrtopsError(f"expected a torch.nn.Module without TorchScript, got {type(module).__name__}")
@@ -57,6 +57,8 @@ def export(
     if not options.get("output_names"):
         _name_outputs(program)
     model = ortops.infer_shapes(program.model_proto)
+    if options.get("optimize", True):
+        model = ortops.optimize(model)
     if f is not None:
         save_model(copy.deepcopy(model), f, external_weights=external_data)
     return model
