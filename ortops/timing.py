@@ -4,7 +4,7 @@ import json
 import statistics
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ _MOST_PROFILED_RUNS = 20
 class Profile:
     """One run. The time of an If or a loop leaves out the nodes inside it."""
 
-    seconds: Counter[str] = field(default_factory=Counter)
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     calls: Counter[str] = field(default_factory=Counter)
 
 
@@ -54,13 +54,13 @@ def profile(model: Path, feeds: Feeds, threads: int = 0, seconds: float = 1) -> 
             _time(model, session, feeds)
         events = json.loads(Path(session.end_profiling()).read_text("utf-8", "replace"), strict=False)
     _, *runs = _profiles(events)
-    medians: Any = {name: statistics.median(run.seconds[name] for run in runs) for name in runs[-1].calls}
-    return Profile(Counter(medians), runs[-1].calls)
+    medians = {name: statistics.median(run.seconds[name] for run in runs) for name in runs[-1].calls}
+    return Profile(medians, runs[-1].calls)
 
 
 def _profiles(events: list[dict[str, Any]]) -> Iterator[Profile]:
     """Events are listed as they end, so a run follows its nodes, and a node those of its body."""
-    run, unclaimed = Profile(), []
+    run, unclaimed = Profile(), list[dict[str, Any]]()
     for event in events:
         if event["name"] == "model_run":
             yield run

@@ -42,8 +42,8 @@ def bench(
 
     numbers = (Column(title, justify="right") for title in ("calls", "ms", "share"))
     table = Table("operator", *numbers, box=None, pad_edge=False)
-    total = profile.seconds.total() or 1
-    for name, time in profile.seconds.most_common():
+    total = sum(profile.seconds.values()) or 1
+    for name, time in sorted(profile.seconds.items(), key=lambda row: -row[1]):
         table.add_row(Text(name), str(profile.calls[name]), f"{time * 1e3:.3f}", f"{time / total:.1%}")
     Console().print(table)
     data = "" if inputs else ", on random data"

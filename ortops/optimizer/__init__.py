@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from ortops import ops
+from ortops.errors import OrtopsError
 from ortops.graphs import all_nodes
 from ortops.optimizer.edit import Editor
 from ortops.optimizer.rewrites import REWRITES
@@ -19,14 +20,30 @@ def optimize(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def optimize_and_count(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Counter[str]]:
     """`optimize`, and how often each rewrite was applied."""
-    result = infer_shapes(model)
-    editor = Editor(ir.serde.deserialize_model(result))
-    counts = Counter(rewrite.title for rewrite in REWRITES for _ in range(editor.apply(rewrite)))
-    if counts:
-        _write_back(editor, result)
-    else:
+    result, counts = infer_shapes(model), Counter[str]()
+    # A rewrite can reveal the sizes that another needs.
+    while titles := _rewrite_once(result):
+        counts.update(titles)
+    if not counts:
         result.CopyFrom(model)
     return result, counts
+
+
+def _rewrite_once(model: onnx.ModelProto) -> list[str]:
+    try:
+        graphs = ir.serde.deserialize_model(model)
+        graphs.graph.sort()  # It also finds cycles, in which a search would never end.
+    except (ir.serde.SerdeError, ValueError) as error:
+        raise OrtopsError(f"cannot read the model's graph: {_first_cause(error)}") from error
+    editor = Editor(graphs)
+    titles = [rewrite.title for rewrite in REWRITES for _ in range(editor.apply(rewrite))]
+    if titles:
+        _write_back(editor, model)
+    return titles
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error
 
 
 def _write_back(editor: Editor, model: onnx.ModelProto) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import numpy as np
 import onnx
@@ -72,7 +73,9 @@ def _compute(value: ir.Value) -> np.ndarray | None:
     if node is None or (node.domain, node.op_type) == ("", "Constant"):
         tensor = ir.convenience.get_const_tensor(value)
         is_readable = tensor is not None and not isinstance(tensor, ir.ExternalTensor)
-        return tensor.numpy() if tensor is not None and is_readable and _is_small(tensor.shape) else None
+        return (
+            tensor.numpy() if tensor is not None and is_readable and tensor.size <= _MOST_ELEMENTS else None
+        )
     if (node.domain, node.op_type) == ("", "Shape"):
         return _sizes(node)
     operands = _operands(value)
@@ -83,7 +86,7 @@ def _compute(value: ir.Value) -> np.ndarray | None:
         return arrays[operands[0]]
     try:
         return runner([node], arrays)(arrays)
-    except Exception:  # ONNX Runtime's errors share no base class. Such a node is left for it to report.
+    except ValueError:  # Such a node is left for ONNX Runtime to report.
         return None
 
 
@@ -117,5 +120,14 @@ def runner(nodes: list[ir.Node], examples: Arrays) -> Callable[[Arrays], np.ndar
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return lambda arrays: session.run(None, {value.name: array for value, array in arrays.items()})[0]
+    open_session = cache(
+        lambda: onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    )
+
+    def run(arrays: Arrays) -> np.ndarray:
+        try:
+            return open_session().run(None, {value.name: array for value, array in arrays.items()})[0]
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+            raise ValueError(error) from error
+
+    return run

@@ -32,6 +32,7 @@ class Edit:
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Replaces a value besides the root's."""
+        expect(old.graph is self.root.graph)
         self.replacements[old] = new
 
     def op(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:
@@ -96,7 +97,8 @@ class Editor:
         self.dropped_initializers: set[str] = set()
         graphs = model.graphs()
         self._names = {value.name for each in graphs for value in (*each.inputs, *each.initializers.values())}
-        self._names |= {named.name for node in graph.all_nodes() for named in (node, *node.outputs)}
+        for node in graph.all_nodes():
+            self._names |= {node.name, *(value.name for value in node.outputs)}
 
     def apply(self, rewrite: Rewrite) -> int:
         """Returns the number of places that changed. Later roots go first, so the longest pattern wins."""
@@ -109,7 +111,7 @@ class Editor:
             edit.replace(root.outputs[0], rewrite.build(root, edit))
             useless = _useless_without(edit.replacements)
             expect(useless.issuperset(edit.absorbed))
-        except NoMatch:
+        except (NoMatch, IndexError, TypeError, ValueError):  # Or operands of another number, type or rank.
             for node in edit.nodes:
                 node.resize_inputs(0)
             return False

@@ -27,23 +27,21 @@ def swapped(value: ir.Value, images: m.Size, rows: m.Size, columns: int, block: 
     return source
 
 
-def joined(pieces: Sequence[ir.Value], along: int) -> ir.Value:
-    """The tensor that was cut along an axis into exactly these pieces."""
+def joined(pieces: Sequence[ir.Value], along: int) -> tuple[ir.Value, ir.Value | None]:
+    """The tensor that was cut along an axis into these pieces, and where they end if that may be early."""
     first = m.producer(pieces[0], "Split", "Slice")
     whole = m.operand(first)
     if first.op_type == "Split":
         m.expect(list(first.outputs) == list(pieces) and m.axis(first, whole) == along)
-        return whole
+        return whole, None
     nodes = [m.producer(piece, "Slice") for piece in pieces]
     axes, starts, ends = zip(*map(m.cut, nodes), strict=True)
     m.expect(set(axes) == {along} and all(m.operand(node) is whole for node in nodes))
     m.expect(m.scalar(starts[0]) == 0)
     for end, start in zip(ends, starts[1:], strict=False):
         m.expect(end is start or m.scalar(end) == m.scalar(start))
-    length = m.shape(whole)[along]
-    # Where sizes vary this cannot be proved; our operator then checks it in each run.
-    m.expect(not isinstance(length, int) or sum(m.fixed(m.shape(it)[along]) for it in pieces) == length)
-    return whole
+    is_whole = m.attempt(lambda: m.scalar(ends[-1]) >= m.fixed(m.shape(whole)[along]))
+    return whole, None if is_whole else ends[-1]
 
 
 def level_of(value: ir.Value, along: int) -> tuple[ir.Value, int]:

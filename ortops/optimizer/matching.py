@@ -55,6 +55,10 @@ def operand(node: ir.Node, index: int = 0) -> ir.Value:
     value = optional(node, index)
     if value is None:
         raise NoMatch
+    return origin(value)
+
+
+def origin(value: ir.Value) -> ir.Value:
     while (earlier := _passed_on(value)) is not None:
         value = earlier
     return value
@@ -66,8 +70,7 @@ def operands(node: ir.Node) -> list[ir.Value]:
 
 def _passed_on(value: ir.Value) -> ir.Value | None:
     node = value.producer()
-    first = node and optional(node, 0)
-    if node is None or first is None:
+    if node is None or (first := optional(node, 0)) is None:
         return None
     match kind(node):
         case "Identity":

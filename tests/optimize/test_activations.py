@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.patterns import RAMP, SWISH
 from support.rewriting import (
     assert_equivalent,
     assert_left_alone,
@@ -13,14 +14,6 @@ from support.rewriting import (
     parse,
 )
 
-RAMP = """(float[N] x, float[N] other) => (float[N] y)
-<float[1] three = {3}, float zero = {0}, float six = {6}, float sixth = {0.16666667}>
-{
-    shifted = Add(x, three)
-    ramp = Clip(shifted, zero, six)
-    TAIL
-}"""
-SWISH = changed(RAMP, "TAIL", "part = Mul(x, ramp)  y = Div(part, six)")
 X = np.array([*np.linspace(-8, 8, 129), 1e30, -1e30, np.inf, np.nan], np.float32)
 FEEDS = {"x": X, "other": X[::-1].copy()}
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.patterns import ATTENTION
 from support.rewriting import (
     assert_equivalent,
     assert_left_alone,
@@ -12,32 +13,6 @@ from support.rewriting import (
     parse,
     random_feeds,
 )
-
-# Two images, heads, queries, levels and points, so that most wrong transposes still fit.
-ATTENTION = """(float[2,16,2,3] value, float[2,2,2,2,2,2] at, float[2,2,2,2,2] weights) => (float[2,2,6] y)
-<int64[2] cells = {12,4}, int64[3] flat = {2,-1,6}, int64[4] large = {4,3,3,4}, int64[4] small = {4,3,2,2},
- int64 first = {0}, int64 second = {1}, int64[4] grid = {4,2,2,2},
- int64[4] points = {4,3,2,4}, int64[4] shares = {4,1,2,4}, int64[3] wide = {2,6,2},
- int64[1] stack = {-2}, int64[1] last = {-1}, float one = {1}, float two = {2}>
-{
-    doubled = Mul(at, two)
-    grids = Sub(doubled, one)
-    v0, v1 = Split<axis=1>(value, cells)
-    f0 = Reshape(v0, flat)  t0 = Transpose<perm=[0,2,1]>(f0)  map0 = Reshape(t0, large)
-    f1 = Reshape(v1, flat)  t1 = Transpose<perm=[0,2,1]>(f1)  map1 = Reshape(t1, small)
-    g0 = Gather<axis=3>(grids, first)  h0 = Transpose<perm=[0,2,1,3,4]>(g0)  grid0 = Reshape(h0, grid)
-    g1 = Gather<axis=3>(grids, second)  h1 = Transpose<perm=[0,2,1,3,4]>(g1)  grid1 = Reshape(h1, grid)
-    s0 = GridSample(map0, grid0)  u0 = Unsqueeze(s0, stack)
-    s1 = GridSample(map1, grid1)  u1 = Unsqueeze(s1, stack)
-    stacked = Concat<axis=-2>(u0, u1)
-    samples = Reshape(stacked, points)
-    by_head = Transpose<perm=[0,2,1,3,4]>(weights)
-    w = Reshape(by_head, shares)
-    weighted = Mul(samples, w)
-    sums = ReduceSum<keepdims=0>(weighted, last)
-    merged = Reshape(sums, wide)
-    y = Transpose<perm=[0,2,1]>(merged)
-}"""
 
 
 def check(model):
@@ -115,6 +90,17 @@ def test_near_misses(old, new):
     if "stack)" in new:
         text = changed(text, "{2,6,2}", "{2,6,4}")
     assert_left_alone(parse(text))
+
+
+@pytest.mark.parametrize("cells", ["19", "S"])
+def test_cells_past_the_last_level_are_ignored(cells):
+    text = changed(ATTENTION, "16,2,3]", f"{cells},2,3]")
+    text = changed(text, "int64[2] cells = {12,4}", "int64[1] a = {0}, int64[1] b = {12}, int64[1] c = {16}")
+    slices = "s = Constant<value_ints=[1]>()  v0 = Slice(value, a, b, s)  v1 = Slice(value, b, c, s)"
+    model = parse(changed(text, "v0, v1 = Split<axis=1>(value, cells)", slices))
+    result = optimized(model)
+    assert "Transpose" not in op_types(result)
+    assert_equivalent(model, result, random_feeds(model, S=19))
 
 
 def test_weights_that_broadcast_stay():

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.patterns import FIRST_BOXES
 from support.rewriting import (
     assert_equivalent,
     assert_left_alone,
@@ -125,18 +126,6 @@ def test_nms(operands, opset, center):
 
 def test_nms_without_a_limit_selects_nothing_and_stays():
     assert_left_alone(nms_model(""))
-
-
-FIRST_BOXES = """(float[2,50,4] boxes, float[2,2,50] scores, float[50,6] rows) => (float[?,6] y)
-<int64[1] all = {9223372036854775807}, float[1] iou = {0.5}, int64[1] zero = {0}, int64[1] one = {1},
- int64[1] two = {2}, int64[1] k = {5}, int64[1] back = {-5}>
-{
-    selected = NonMaxSuppression(boxes, scores, all, iou)
-    column = Gather<axis=1>(selected, two)
-    index = Squeeze(column, one)
-    kept = Gather(rows, index)
-    y = Slice(kept, zero, k, zero)
-}"""
 
 
 def limit_in_nms(model):

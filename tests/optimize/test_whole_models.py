@@ -29,6 +29,15 @@ def test_only_a_model_is_accepted():
         ortops.optimize("model.onnx")
 
 
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("a = Identity(b)  b = Identity(a)  y = LRN<size=1>(a)", "cycle"), ("y = Neg(x)  y = Abs(x)", "'y'")],
+)
+def test_broken_graphs_are_refused(body, message):
+    with pytest.raises(ortops.OrtopsError, match=message):
+        ortops.optimize(parse(f"(float[1,4,2,2] x) => (float[1,4,2,2] y) {{ {body} }}"))
+
+
 def test_metadata_and_bystanders_are_kept():
     model = parse(changed(LRN, "y = LRN", "unused = Neg(x)  [kept] y = Abs(n)  n = LRN"))
     model.graph.node.append(model.graph.node.pop(1))

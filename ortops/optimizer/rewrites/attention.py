@@ -76,10 +76,13 @@ def attention_in_place(node: ir.Node, edit: Edit) -> ir.Value:
     by_query = (images, queries, heads)
     weights = swapped(core.weights, *by_query, points)
     locations, coordinates = _unit_coordinates(_locations(core, by_query))
+    value, end = _value(core, images, width)
+    if end is not None:
+        value = edit.op("Slice", value, [0], edit.op("Cast", end, to=ir.DataType.INT64), [1])
     edit.absorb(*core.samplers)
     return edit.ours(
         ops.DeformableAttention,
-        value=edit.op("Reshape", _value(core, images, width), [0, 0, heads, core.channels]),
+        value=edit.op("Reshape", value, [0, 0, heads, core.channels]),
         level_shapes=_level_shapes(core, edit),
         locations=edit.op("Reshape", locations, [0, 0, heads, points, 2]),
         weights=edit.op("Reshape", weights, [0, 0, heads, points]),
@@ -88,18 +91,18 @@ def attention_in_place(node: ir.Node, edit: Edit) -> ir.Value:
     )
 
 
-def _value(core: _Core, images: m.Size, width: int) -> ir.Value:
-    """The tensor [N, S, ...] that was cut into levels, before or after it was transposed."""
+def _value(core: _Core, images: m.Size, width: int) -> tuple[ir.Value, ir.Value | None]:
+    """The tensor [N, S, ...] that was cut into levels before or after a transpose, and where they end."""
     flat = [m.before_views(map_) for map_ in core.maps]
     m.expect(all(m.shape(map_)[1] == core.channels for map_ in core.maps))
     if m.made_by(flat[0], "Split", "Slice"):
-        whole = joined(flat, along=2)
+        whole, end = joined(flat, along=2)
         m.expect(m.may_equal(m.shape(whole)[:-1], m.shape(core.maps[0])[:2]))
-        return swapped(whole, images, m.shape(whole)[2], width, 1)
+        return swapped(whole, images, m.shape(whole)[2], width, 1), end
     cells = [m.shape(m.operand(m.producer(level, "Transpose")))[1] for level in flat]
     levels = [swapped(level, images, count, width, 1) for level, count in zip(flat, cells, strict=True)]
     if len(levels) == 1:
-        return levels[0]
+        return levels[0], None
     pieces = [m.before_views(level) for level in levels]
     m.expect(
         all(
@@ -113,7 +116,9 @@ def _value(core: _Core, images: m.Size, width: int) -> ir.Value:
 def _locations(core: _Core, by_query: tuple[m.Size, m.Size, int]) -> ir.Value:
     """The tensor [N, Q, heads, ...] of all grids."""
     if len(core.grids) > 1 and m.made_by(core.grids[0], "Split", "Slice"):
-        return swapped(joined(core.grids, along=2), *by_query, 2 * sum(core.points))
+        whole, end = joined(core.grids, along=2)
+        m.expect(end is None)
+        return swapped(whole, *by_query, 2 * sum(core.points))
     levels = [
         swapped(grid, *by_query, 2 * count) for grid, count in zip(core.grids, core.points, strict=True)
     ]

@@ -65,7 +65,7 @@ def _level(align: ir.Node, mask: ir.Value) -> _Level:
     m.expect(same_mask is mask and m.shape(rois)[1] == 5)
     choice, number = m.with_scalar(m.producer(mask, "Equal"))
     m.expect(isinstance(number, int))
-    return _Level(align, number, rois, choice, grid_attributes(align))
+    return _Level(align, int(number), rois, choice, grid_attributes(align))
 
 
 def _rising_steps(value: ir.Value) -> tuple[ir.Value, list[ir.Node]]:
@@ -86,6 +86,11 @@ def _rises_with(node: ir.Node) -> ir.Value:
             m.expect(m.with_scalar(node)[1] > 0)
         case "Add" | "Sub" | "Min" | "Max":
             m.expect(len(node.inputs) == 2 and m.with_scalar(node))
+        case "Cast" if node.outputs[0].dtype == ir.DataType.INT64 != varying[0].dtype:
+            clip = m.source(node, 0, "Clip")  # Beyond an integer's range, the result would fall.
+            m.expect(
+                all(np.abs(m.setting(clip, *bound, np.inf)) < 2**31 for bound in [(1, "min"), (2, "max")])
+            )
         case "Cast":
             m.expect(node.outputs[0].dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64))
         case other:
@@ -110,10 +115,8 @@ def _least_areas(areas: ir.Value, steps: list[ir.Node], numbers: list[int]) -> l
 
 def _expect_areas_of(rois: ir.Value, areas: ir.Value) -> None:
     _, *corners = m.parts(rois, along=1)
-    m.expect(len(corners) == 1)
-    boxes, products = m.parts(corners[0], along=0), m.parts(areas, along=0)
-    if len(products) == 1 and m.made_by(areas, "Concat"):
-        products = m.operands(m.producer(areas, "Concat"))
+    m.expect([m.shape(each)[1] for each in corners] == [4])
+    boxes, products = m.parts(corners[0], along=0), m.parts(m.origin(areas), along=0)
     m.expect(len(boxes) == len(products))
     for image_boxes, product in zip(boxes, products, strict=True):
         sides = {_side(factor) for factor in m.operands(m.producer(product, "Mul"))}
