@@ -15,7 +15,7 @@ import sympy
 
 from ortops.errors import OrtopsError
 from ortops.shapes.protos import INTEGERS
-from ortops.shapes.sizes import Constraints, Shape, Size, Tensor, is_negative, plain, shape_text, unknown
+from ortops.shapes.sizes import Constraints, Shape, Size, Tensor, is_negative, plain, shape_text, unknown, unknowns
 
 _TO_THE_END = 2**31 - 1
 
@@ -229,6 +229,20 @@ def _squeeze(node: Node, output: Tensor) -> Tensor:
     return output if _are_numbers(shape) and not node.input(1).shape else output.with_shape(None)
 
 
+@_corrects("Concat")
+def _concat(node: Node, output: Tensor) -> Tensor:
+    """ONNX Runtime skips empty inputs, whatever their shapes: the first need not speak for all."""
+    if output.shape is None:
+        return output
+    shapes = [node.input(index).shape or () for index in range(len(node.inputs))]
+    axis = node.attribute("axis") % len(output.shape)
+    differing = {at for at, sizes in enumerate(zip(*shapes, strict=True)) if at != axis and len(set(sizes)) > 1}
+    may_be_zero = [{size for size in shape if not node.constraints.is_at_least(size, 1)} for shape in shapes]
+    if not differing or all(sizes == may_be_zero[0] for sizes in may_be_zero):
+        return output
+    return output.with_shape(unknown() if at in {axis, *differing} else s for at, s in enumerate(output.shape))
+
+
 @_corrects("Split")
 def _split(node: Node, output: Tensor) -> Tensor:
     if output.shape is None or _are_numbers(node.integers(1, "split", ())):
@@ -282,6 +296,22 @@ def _pool(node: Node, output: Tensor) -> Tensor:
         if is_doubtful:
             shape[axis + 2] = unknown()
     return output.with_shape(shape)
+
+
+@_corrects("ConvTranspose")
+def _conv_transpose(node: Node, output: Tensor) -> Tensor:
+    """ONNX Runtime does not stretch the output of a kernel that is shorter than its stride."""
+    kernel, strides = (node.input(1).shape or ())[2:], node.attribute("strides", [])
+    covers = _are_numbers(kernel) and all(taps >= stride for taps, stride in zip(kernel, strides, strict=False))
+    if output.shape and node.attribute("auto_pad", b"").startswith(b"SAME") and not covers:
+        return output.with_shape([*output.shape[:2], *unknowns(len(output.shape) - 2)])
+    return output
+
+
+@_corrects("NonZero")
+def _non_zero(node: Node, output: Tensor) -> Tensor:
+    """For a scalar, ONNX says no rows and ONNX Runtime gives one."""
+    return output.rank_only() if node.input(0).shape == () else output
 
 
 @_corrects("RoiAlign MaxRoiPool")

@@ -63,6 +63,17 @@ GRAPHS = {
     "pool ceil plain": "y = AveragePool<kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1>(image)",
     "conv": "y = Conv<strides=[2, 3]>(image, taps)",
     "conv same": 'y = Conv<strides=[2, 3], auto_pad="SAME_UPPER">(image, taps)',
+    "deconv": "y = ConvTranspose<strides=[2, 3], pads=[1, 0, 0, 0], output_padding=[1, 1]>(image, taps) "
+    'z = ConvTranspose<strides=[2, 2], auto_pad="SAME_UPPER">(image, taps)',
+    "pool same": "y = MaxPool<kernel_shape=[3, 2], strides=[2, 2], dilations=[2, 1], "
+    'auto_pad="SAME_UPPER">(image)',
+    "concat": "r = Unsqueeze(v, zero) y = Concat<axis=0>(r, x) z = Concat<axis=0>(x, r)",
+    "nonzero": "y = NonZero(x) z = NonZero(positive)",
+    "compress": "m = Constant<value=bool[3]{1, 0, 1}>() y = Compress(v, m) z = Compress<axis=1>(x, m)",
+    "reduce": "y = ReduceSum(x, kv) z = ReduceMax<keepdims=0>(x, one) w = ArgMax<axis=1>(x)",
+    "gather": "i = Cast<to=7>(v) y = Gather(x, i) s = Shape(x) g = Gather(s, kv) z = ConstantOfShape(g)",
+    "tile": "s = Concat<axis=0>(kv, c) y = Tile(x, s)",
+    "one hot": "i = Cast<to=7>(x) y = OneHot<axis=1>(i, k, planes) z = OneHot(i, c, planes)",
     "unique": "y, z, w, q = Unique<axis=0>(x)",
     "if": "y = If(positive) <then_branch = t () => (float[A, B] p) { p = Relu(x) }, "
     "else_branch = e () => (float[A, B] q) { q = Transpose(x) }>",
@@ -77,8 +88,8 @@ GRAPHS = {
 }
 
 
-def model_of(nodes):
-    model = parse(f"(float[A, B] x, float[C] v, int64 k) => (float[] y) {{ {PRELUDE} {nodes} }}")
+def model_of(nodes, a="A", b="B", c="C"):
+    model = parse(f"(float[{a}, {b}] x, float[{c}] v, int64 k) => (float[] y) {{ {PRELUDE} {nodes} }}")
     model.graph.output[0].type.Clear()
     return model
 
@@ -98,6 +109,9 @@ def test_shapes_hold_in_every_run(name):
             continue
         assert_shapes_hold(inferred, arrays)
         runs += 1
+        if runs % 17 == 1:
+            static = ortops.infer_shapes(model_of(GRAPHS[name], a, b, c))
+            assert_shapes_hold(static, run_all(static)(feeds))
     assert runs > 5
 
 
