@@ -6,13 +6,13 @@ import onnx
 from onnx import TensorProto
 
 from ortops.shapes.corrections import Node
-from ortops.shapes.sizes import Size, Tensor, is_unknown, unknown
+from ortops.shapes.sizes import Size, Tensor, join, unknown
 
 RunBody = Callable[[onnx.GraphProto, Sequence[Tensor]], list[Tensor]]
 
 
 def _if(node: Node, run: RunBody) -> list[Tensor]:
-    return list(map(_join, run(node.attribute("then_branch"), []), run(node.attribute("else_branch"), [])))
+    return list(map(join, run(node.attribute("then_branch"), []), run(node.attribute("else_branch"), [])))
 
 
 def _loop(node: Node, run: RunBody) -> list[Tensor]:
@@ -55,21 +55,10 @@ def _converge(
     """Forgets what trips change until the state holds for all of them. Also gives a trip's other results."""
     while True:
         results = trip(state)
-        widened = list(map(_join, state, results[: len(state)]))
+        widened = list(map(join, state, results[: len(state)]))
         if widened == state:
             return state, results[len(state) :]
         state = widened
-
-
-def _join(first: Tensor, second: Tensor) -> Tensor:
-    """What is known about a value that is one of the two. Unknown sizes of the first stay as they are."""
-    if first == second:
-        return first
-    typed = first if first.dtype else second
-    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
-        return typed.with_shape(None)
-    pairs = zip(first.shape, second.shape, strict=True)
-    return typed.with_shape(a if a == b or is_unknown(a) else unknown() for a, b in pairs)
 
 
 def _numbers_only(tensor: Tensor) -> Tensor:

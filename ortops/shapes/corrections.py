@@ -15,7 +15,18 @@ import sympy
 
 from ortops.errors import OrtopsError
 from ortops.shapes.protos import INTEGERS
-from ortops.shapes.sizes import Constraints, Shape, Size, Tensor, is_negative, plain, shape_text, unknown, unknowns
+from ortops.shapes.sizes import (
+    MAX_VALUES,
+    Constraints,
+    Shape,
+    Size,
+    Tensor,
+    is_negative,
+    plain,
+    shape_text,
+    unknown,
+    unknowns,
+)
 
 _TO_THE_END = 2**31 - 1
 
@@ -74,7 +85,7 @@ def _broadcast(shapes: list[Shape | None]) -> Shape | None:
 
 @_corrects(
     "Add Sub Mul Mod Pow BitShift BitwiseAnd BitwiseOr BitwiseXor And Or Xor StringConcat "
-    "Equal Less Greater LessOrEqual GreaterOrEqual Max Min Mean Sum Where"
+    "Less Greater LessOrEqual GreaterOrEqual Max Min Mean Sum"
 )
 def _elementwise(node: Node, output: Tensor) -> Tensor:
     shapes = [tensor.shape for tensor in node.inputs if tensor]
@@ -97,6 +108,29 @@ def _div(node: Node, output: Tensor) -> Tensor:
     return output
 
 
+def _columns(node: Node) -> list[tuple[Any, ...]]:
+    """The inputs' values side by side, if all are known and none needs broadcasting."""
+    rows = [node.input(index).values or () for index in range(len(node.inputs))]
+    return list(zip(*rows, strict=True)) if len(set(map(len, rows))) == 1 else []
+
+
+@_corrects("Equal")
+def _equal(node: Node, output: Tensor) -> Tensor:
+    """With Where, this is how PyTorch's exporter replaces the -1 in the shape of an Expand."""
+    output = _elementwise(node, output)
+    pairs, is_size = _columns(node), node.constraints.is_at_least
+    if pairs and node.input(0).dtype in INTEGERS:
+        decided = (a == b or _are_numbers([a, b]) or (is_size(a, 0) and is_negative(b)) for a, b in pairs)
+        return replace(output, values=tuple(a == b for a, b in pairs)) if all(decided) else output
+    return output
+
+
+@_corrects("Where")
+def _where(node: Node, output: Tensor) -> Tensor:
+    output = _elementwise(node, output)
+    return replace(output, values=tuple(a if take else b for take, a, b in _columns(node)) or output.values)
+
+
 @_corrects("Expand")
 def _expand(node: Node, output: Tensor) -> Tensor:
     return output.with_shape(_broadcast([node.input(0).shape, node.input(1).elements()]))
@@ -104,7 +138,13 @@ def _expand(node: Node, output: Tensor) -> Tensor:
 
 @_corrects("ConstantOfShape")
 def _constant_of_shape(node: Node, output: Tensor) -> Tensor:
-    return output.with_shape(node.input(0).elements())
+    output = output.with_shape(node.input(0).elements())
+    match output.shape:
+        case (int(length),) if output.dtype in INTEGERS and 0 <= length <= MAX_VALUES:
+            return replace(
+                output, values=(onnx.numpy_helper.to_array(node.attribute("value")).item(),) * length
+            )
+    return output
 
 
 @_corrects("Einsum")
@@ -231,16 +271,16 @@ def _squeeze(node: Node, output: Tensor) -> Tensor:
 
 @_corrects("Concat")
 def _concat(node: Node, output: Tensor) -> Tensor:
-    """ONNX Runtime skips empty inputs, whatever their shapes: the first need not speak for all."""
+    """ONNX Runtime skips empty inputs, such as those of a loop without trips, whatever their other sizes."""
     if output.shape is None:
         return output
     shapes = [node.input(index).shape or () for index in range(len(node.inputs))]
-    axis = node.attribute("axis") % len(output.shape)
-    differing = {at for at, sizes in enumerate(zip(*shapes, strict=True)) if at != axis and len(set(sizes)) > 1}
-    may_be_zero = [{size for size in shape if not node.constraints.is_at_least(size, 1)} for shape in shapes]
-    if not differing or all(sizes == may_be_zero[0] for sizes in may_be_zero):
-        return output
-    return output.with_shape(unknown() if at in {axis, *differing} else s for at, s in enumerate(output.shape))
+    shape = list(output.shape)
+    for axis, sizes in enumerate(zip(*(each for each in shapes if 0 not in each), strict=True)):
+        if axis != node.attribute("axis") % len(shape):
+            numbers = (size for size in sizes if isinstance(size, int))
+            shape[axis] = sizes[0] if len(set(sizes)) == 1 else next(numbers, None) or unknown()
+    return replace(output, shape=tuple(shape))
 
 
 @_corrects("Split")
@@ -254,7 +294,15 @@ def _split(node: Node, output: Tensor) -> Tensor:
 
 @_corrects("Pad")
 def _pad(node: Node, output: Tensor) -> Tensor:
-    return output if _are_numbers(node.integers(3, "axes", ())) else output.rank_only()
+    shape, pads = list(node.input(0).shape or ()), node.integers(1, "pads")
+    axes = node.integers(3, "axes", range(len(shape)))
+    if not shape or not _are_numbers(axes):
+        return output.rank_only()
+    for index, axis in enumerate(axes):
+        shape[axis] = (
+            unknown() if pads is None else plain(shape[axis] + pads[index] + pads[index + len(axes)])
+        )
+    return output.with_shape(shape)
 
 
 @_corrects("Resize Upsample")
@@ -302,7 +350,9 @@ def _pool(node: Node, output: Tensor) -> Tensor:
 def _conv_transpose(node: Node, output: Tensor) -> Tensor:
     """ONNX Runtime does not stretch the output of a kernel that is shorter than its stride."""
     kernel, strides = (node.input(1).shape or ())[2:], node.attribute("strides", [])
-    covers = _are_numbers(kernel) and all(taps >= stride for taps, stride in zip(kernel, strides, strict=False))
+    covers = _are_numbers(kernel) and all(
+        taps >= stride for taps, stride in zip(kernel, strides, strict=False)
+    )
     if output.shape and node.attribute("auto_pad", b"").startswith(b"SAME") and not covers:
         return output.with_shape([*output.shape[:2], *unknowns(len(output.shape) - 2)])
     return output

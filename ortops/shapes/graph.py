@@ -15,6 +15,7 @@ from ortops.shapes.corrections import CORRECTIONS, Node
 from ortops.shapes.naming import Names
 from ortops.shapes.protos import read_constant, read_constant_node, read_type, write_type
 from ortops.shapes.rules import infer_outputs
+from ortops.shapes.sequences import SEQUENCES
 from ortops.shapes.sizes import Constraints, Tensor, unknown
 from ortops.shapes.standard import infer_standard
 
@@ -121,13 +122,15 @@ class _Scope:
             return self._standard(given) if node.domain in ("", "ai.onnx") else self._uncorrected(given)
         except OrtopsError:
             raise
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise OrtopsError(f"{node.op_type}: the node does not fit its specification ({error})") from error
 
     def _standard(self, node: Node) -> list[Tensor]:
         op_type = node.proto.op_type
         if op_type == "Constant":
             return [read_constant_node(node.proto)]
+        if op_type in SEQUENCES:
+            return [SEQUENCES[op_type](node)]
         if op_type in CONTROL_FLOW and (op_type != "Scan" or self.opsets[""] >= 9):
             return CONTROL_FLOW[op_type](node, self._body)
         try:

@@ -6,7 +6,7 @@ A size is an int or a sympy expression. One that nothing determines is a `sympy.
 from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, Self, TypeAlias
 
 import sympy
@@ -29,6 +29,8 @@ class Tensor:
     """The elements of a scalar or a short vector. Integers may be symbolic."""
     containers: tuple[str, ...] = ()
     """The `TypeProto` fields around the tensor type, such as "sequence_type"."""
+    members: "tuple[Tensor, ...] | None" = None
+    """For a sequence: nothing if it is empty, else one tensor that describes every element."""
 
     def with_shape(self, shape: Iterable[Size] | None) -> Self:
         return replace(self, shape=None if shape is None else tuple(shape), values=None)
@@ -42,6 +44,20 @@ class Tensor:
             case (int(length),) if self.values is None and length <= MAX_VALUES:
                 return unknowns(length)
         return self.values
+
+
+def join(first: Tensor, second: Tensor) -> Tensor:
+    """What is known about a value that is one of the two. Unknown sizes of the first stay as they are."""
+    if first == second:
+        return first
+    typed = replace(first if first.dtype else second, members=None)
+    if first.members is not None and second.members is not None:
+        both = first.members + second.members
+        return replace(typed, members=both and (reduce(join, both),))
+    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
+        return typed.with_shape(None)
+    pairs = zip(first.shape, second.shape, strict=True)
+    return typed.with_shape(a if a == b or is_unknown(a) else unknown() for a, b in pairs)
 
 
 class Invented(sympy.Symbol):

@@ -31,6 +31,9 @@ def loop(controls, goes_on, step):
 GRAPHS = {
     "broadcast": "y = Add(x, v) z = Mul(v, x) w = Max(v, x, v) e = Less(v, x) q = Where(e, v, v)",
     "expand": "y = Expand(x, c) z = Expand(v, b) w = Expand(v, kv)",
+    "expand as torch does": "s = Concat<axis=0>(c, minus) n = Shape(s) o = ConstantOfShape<value=int64[1]{1}>(n) "
+    "m = Mul(o, minus) e = Equal(s, m) t = Where(e, o, s) r = Slice(x, zero, one) q = ReduceSum(r, zero) "
+    "y = Expand(q, t) f = Equal(a, b) u = Where(f, one, two) z = ConstantOfShape(u)",
     "einsum": 'y = Einsum<equation="j,ij->ij">(v, x)',
     "matmul": "s = Concat<axis=0>(one, two) p = Unsqueeze(x, two) q = Unsqueeze(v, s) y = MatMul(p, q)",
     "slice": "y = Slice(x, zero, two) z = Slice(x, one, minus) w = Slice(x, minus, end) q = Slice(x, one, c)",
@@ -54,7 +57,7 @@ GRAPHS = {
     "division": "d = Sub(a, two) h = Div(d, two) s = Add(h, two) y = ConstantOfShape(s) "
     "e = Div(b, two) z = ConstantOfShape(e)",
     "min": "m = Min(a, one) y = ConstantOfShape(m) z, w = TopK<axis=0>(x, m) q = Tile(v, m)",
-    "pad": "p = Concat<axis=0>(one, two) y = Pad(x, p, , kv)",
+    "pad": "p = Concat<axis=0>(one, two) y = Pad(x, p, , kv) q = Concat<axis=0>(c, kv) z = Pad(x, q, , one)",
     "resize": "s = Constant<value_floats=[1.0, 1.0, 1.5, 2.3333333]>() y = Resize(image, , s)",
     "resize to fit": "s = Constant<value_ints=[4, 5]>() "
     'y = Resize<axes=[2, 3], keep_aspect_ratio_policy="not_larger">(image, , , s)',
@@ -83,6 +86,14 @@ GRAPHS = {
     "turning loop": loop("i3, yes", "Identity(go)", "Transpose(s)"),
     "early exit": loop("i3, yes", "Less(i, k)", "Relu(s)"),
     "no trip": loop("i3, positive", "Identity(yes)", "Transpose(x)"),
+    "sequence": "s = SequenceConstruct(x, x) t = Transpose(x) u = SequenceInsert(s, t) y = SequenceAt(u, k) "
+    "z = SequenceAt(u, i0) w = ConcatFromSequence<axis=-1, new_axis=1>(s)",
+    "sequence of parts": "s = SplitToSequence<axis=1, keepdims=0>(x) y = SequenceAt(s, k) "
+    "t = SplitToSequence(x, i3) z = SequenceAt(t, k) w = SequenceAt(t, i0)",
+    "sequence from a loop": """e = SequenceEmpty()
+        all = Loop(i3, yes, e) <body = g (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) t) {
+            on = Identity(go)  n = Unsqueeze(i, zero)  part = Slice(x, zero, n)  t = SequenceInsert(s, part) }>
+        y = ConcatFromSequence<axis=0>(all)  z = SequenceAt(all, i1)  w = SequenceAt(all, k)""",
     "scan": """y, z = Scan(v, x) <num_scan_inputs = 1, scan_output_axes = [1],
         body = g (float[C] s, float[B] r) => (float[C] t, float[B] u) { t = Relu(s) u = Relu(r) }>""",
 }
@@ -119,9 +130,11 @@ def test_shapes_hold_in_every_run(name):
     ("name", "expected"),
     [
         ("slice", {"y": ["Min(2, A)", "B"], "z": ["Max(0, Max(0, A - 1) - 1)", "B"]}),
+        ("expand as torch does", {"y": ["C", "B"]}),
         ("reshape flat", {"y": ["A*B"]}),
         ("conv", {"y": [1, 1, "floor(A/2 - 3/2) + 1", "floor(B/3 - 1/3) + 1"]}),
         ("turning loop", {"z": [3, "A", "B"]}),
+        ("sequence from a loop", {"y": ["ConcatFromSequence_0", "B"], "z": ["SequenceAt_0", "B"]}),
         ("scan", {"y": ["C"], "z": ["B", "A"]}),
     ],
 )
