@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import onnx
 from onnx import TensorProto
 
-from ortops.shapes.corrections import Node
+from ortops.shapes.node import Node
 from ortops.shapes.sizes import Size, Tensor, join, unknown
 
 RunBody = Callable[[onnx.GraphProto, Sequence[Tensor]], list[Tensor]]

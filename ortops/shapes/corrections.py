@@ -6,7 +6,7 @@ same names. So a size that is only likely, such as the first of two that broadca
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -14,6 +14,7 @@ import onnx
 import sympy
 
 from ortops.errors import OrtopsError
+from ortops.shapes.node import Node
 from ortops.shapes.protos import INTEGERS
 from ortops.shapes.sizes import (
     MAX_VALUES,
@@ -29,27 +30,6 @@ from ortops.shapes.sizes import (
 )
 
 _TO_THE_END = 2**31 - 1
-
-
-@dataclass(frozen=True)
-class Node:
-    proto: onnx.NodeProto
-    inputs: list[Tensor | None]
-    constraints: Constraints
-
-    def has_input(self, index: int) -> bool:
-        return any(self.inputs[index : index + 1])
-
-    def input(self, index: int) -> Tensor:
-        return next(filter(None, self.inputs[index : index + 1]), Tensor())
-
-    def attribute(self, name: str, default: Any = None) -> Any:
-        given = (onnx.helper.get_attribute_value(each) for each in self.proto.attribute if each.name == name)
-        return next(given, default)
-
-    def integers(self, index: int, name: str, default: Any = None) -> Any:
-        """An operand that newer opsets take as an input and older ones as an attribute. None if unknown."""
-        return self.input(index).elements() if self.has_input(index) else self.attribute(name, default)
 
 
 Correction = Callable[[Node, Tensor], Tensor]
@@ -222,35 +202,29 @@ def _slice(node: Node, output: Tensor) -> Tensor:
 
 
 def _slice_length(size: Size, start: Size, end: Size, step: Size, constraints: Constraints) -> Size:
-    def at_least_zero(value: Size) -> Size:
-        return value if constraints.is_at_least(plain(value), 0) else sympy.Max(0, value)
-
-    def position(index: Size) -> Size:
-        if isinstance(index, int) and index >= _TO_THE_END:
-            return size
-        if is_negative(index):
-            return at_least_zero(size + index)
-        if not constraints.is_at_least(index, 0):
-            return unknown()
-        return index if constraints.is_at_least(plain(size - index), 0) else sympy.Min(size, index)
-
     if step == -1 and start == -1 and isinstance(end, int) and end <= -_TO_THE_END:
         return size
-    if not isinstance(step, int) or step <= 0:
+    has_signs = all(is_negative(index) or constraints.is_at_least(index, 0) for index in (start, end))
+    if not has_signs or not isinstance(step, int) or step <= 0:
         return unknown()
-    # A start past the end needs no cut of its own: the length is then at most 0 either way.
-    first = start if constraints.is_at_least(start, 0) else position(start)
-    length = position(end) if first == 0 else at_least_zero(position(end) - first)
-    return plain((length + step - 1) // step)
+    # A start past the end and an end before the start need no cut of their own: the length is cut to 0.
+    first = constraints.larger(size + start, 0) if is_negative(start) else start
+    if isinstance(end, int) and end >= _TO_THE_END:
+        last = size
+    else:
+        last = size + end if is_negative(end) else constraints.smaller(size, end)
+    return _steps(constraints.larger(last - first, 0), step)
+
+
+def _steps(span: Size, step: int) -> Size:
+    return span if step == 1 else plain((span + step - 1) // step)
 
 
 @_corrects("Range")
 def _range(node: Node, output: Tensor) -> Tensor:
     match [node.input(index).values for index in range(3)]:
         case [(start,), (limit,), (int(step),)] if step > 0:
-            span = plain(limit - start)
-            span = span if node.constraints.is_at_least(span, 0) else sympy.Max(0, span)
-            return output.with_shape([plain((span + step - 1) // step)])
+            return output.with_shape([_steps(node.constraints.larger(limit - start, 0), step)])
         case [(start,), (limit,), (step,)] if all(
             isinstance(v, int | float) and v % 1 == 0 for v in (start, limit, step)
         ):

@@ -11,8 +11,9 @@ from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.graphs import all_nodes
 from ortops.shapes.control_flow import CONTROL_FLOW
-from ortops.shapes.corrections import CORRECTIONS, Node
+from ortops.shapes.corrections import CORRECTIONS
 from ortops.shapes.naming import Names
+from ortops.shapes.node import Node
 from ortops.shapes.protos import read_constant, read_constant_node, read_type, write_type
 from ortops.shapes.rules import infer_outputs
 from ortops.shapes.sequences import SEQUENCES

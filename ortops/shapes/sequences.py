@@ -6,7 +6,7 @@ from functools import reduce
 
 from onnx import TensorProto
 
-from ortops.shapes.corrections import Node
+from ortops.shapes.node import Node
 from ortops.shapes.sizes import Tensor, join, unknown
 
 

@@ -146,6 +146,22 @@ class Constraints:
             return True
         return (size.is_Mul or size.is_Add) and all(self.is_at_least(part, bound) for part in size.args)
 
+    def larger(self, first: Size, second: Size) -> Size:
+        return self._extreme(sympy.Max, first, second, plain(first - second))
+
+    def smaller(self, first: Size, second: Size) -> Size:
+        return self._extreme(sympy.Min, first, second, plain(second - first))
+
+    def _extreme(self, function: Any, first: Size, second: Size, lead: Size) -> Size:
+        """sympy's own simplification of these takes milliseconds, and more when they are nested."""
+        if self.is_at_least(lead, 0):
+            return plain(first)
+        if is_negative(lead - 1):
+            return plain(second)
+        if sympy.sympify(lead).has(function):
+            return unknown()
+        return function(first, second, evaluate=False)
+
     def resolve(self, size: Size) -> Size:
         while isinstance(size, sympy.Expr) and self.replacements:
             known = [name for name in size.free_symbols if name in self.replacements]

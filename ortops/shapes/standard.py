@@ -23,8 +23,15 @@ from ortops.shapes.sizes import MAX_VALUES, Size, Tensor, plain, symbol, unknown
 
 Inputs = Sequence[Tensor | None]
 
-# The library's rules for these give wrong shapes.
-_LEFT_TO_ONNX = {"Unique", "MelWeightMatrix", "CausalConvWithState"}
+# The library's rules for these give wrong shapes, or guess how sizes broadcast.
+_LEFT_TO_ONNX = {
+    "Unique",
+    "MelWeightMatrix",
+    "CausalConvWithState",
+    "QLinearAdd",
+    "QLinearMul",
+    "QLinearWhere",
+}
 
 
 def infer_standard(node: onnx.NodeProto, inputs: Inputs, opsets: Mapping[str, int]) -> list[Tensor]:
@@ -34,7 +41,8 @@ def infer_standard(node: onnx.NodeProto, inputs: Inputs, opsets: Mapping[str, in
         return placeholders.setdefault(size, _placeholder(len(placeholders)))
 
     hidden = tuple(tensor and _map_symbolic(tensor, hide) for tensor in inputs)
-    form = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    form = onnx.NodeProto(op_type=node.op_type, domain=domain, attribute=node.attribute)
     form.input.extend(f"in{index}" if name else "" for index, name in enumerate(node.input))
     form.output.extend(f"out{index}" if name else "" for index, name in enumerate(node.output))
     outputs = _infer_form(form.SerializeToString(), hidden, tuple(opsets.items()))

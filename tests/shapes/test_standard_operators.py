@@ -31,7 +31,8 @@ def loop(controls, goes_on, step):
 GRAPHS = {
     "broadcast": "y = Add(x, v) z = Mul(v, x) w = Max(v, x, v) e = Less(v, x) q = Where(e, v, v)",
     "expand": "y = Expand(x, c) z = Expand(v, b) w = Expand(v, kv)",
-    "expand as torch does": "s = Concat<axis=0>(c, minus) n = Shape(s) o = ConstantOfShape<value=int64[1]{1}>(n) "
+    "expand as torch does": "s = Concat<axis=0>(c, minus) n = Shape(s) "
+    "o = ConstantOfShape<value=int64[1]{1}>(n) "
     "m = Mul(o, minus) e = Equal(s, m) t = Where(e, o, s) r = Slice(x, zero, one) q = ReduceSum(r, zero) "
     "y = Expand(q, t) f = Equal(a, b) u = Where(f, one, two) z = ConstantOfShape(u)",
     "einsum": 'y = Einsum<equation="j,ij->ij">(v, x)',
@@ -92,7 +93,8 @@ GRAPHS = {
     "t = SplitToSequence(x, i3) z = SequenceAt(t, k) w = SequenceAt(t, i0)",
     "sequence from a loop": """e = SequenceEmpty()
         all = Loop(i3, yes, e) <body = g (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) t) {
-            on = Identity(go)  n = Unsqueeze(i, zero)  part = Slice(x, zero, n)  t = SequenceInsert(s, part) }>
+            on = Identity(go)  n = Unsqueeze(i, zero)  part = Slice(x, zero, n)
+            t = SequenceInsert(s, part) }>
         y = ConcatFromSequence<axis=0>(all)  z = SequenceAt(all, i1)  w = SequenceAt(all, k)""",
     "scan": """y, z = Scan(v, x) <num_scan_inputs = 1, scan_output_axes = [1],
         body = g (float[C] s, float[B] r) => (float[C] t, float[B] u) { t = Relu(s) u = Relu(r) }>""",
@@ -129,7 +131,7 @@ def test_shapes_hold_in_every_run(name):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("slice", {"y": ["Min(2, A)", "B"], "z": ["Max(0, Max(0, A - 1) - 1)", "B"]}),
+        ("slice", {"y": ["Min(2, A)", "B"], "z": ["Max(0, A - 2)", "B"]}),
         ("expand as torch does", {"y": ["C", "B"]}),
         ("reshape flat", {"y": ["A*B"]}),
         ("conv", {"y": [1, 1, "floor(A/2 - 3/2) + 1", "floor(B/3 - 1/3) + 1"]}),
