@@ -103,6 +103,11 @@ def test_cells_past_the_last_level_are_ignored(cells):
     assert_equivalent(model, result, random_feeds(model, S=19))
 
 
+def test_locations_in_float64_stay():
+    text = changed(ATTENTION, "float[2,2,2,2,2,2] at", "double[2,2,2,2,2,2] at")
+    assert_left_alone(parse(changed(text, "float one = {1}, float two", "double one = {1}, double two")))
+
+
 def test_weights_that_broadcast_stay():
     text = changed(
         ATTENTION, "w = Reshape(by_head, shares)", "all = Reshape(by_head, shares)  w = ReduceMax(all, stack)"

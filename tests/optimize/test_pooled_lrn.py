@@ -13,6 +13,13 @@ from support.rewriting import (
     parse,
 )
 
+AS_IN_PADDLE = changed(
+    POOLED_LRN,
+    "padded = Pad(view, pads)",
+    """extra = Constant<value_ints=[2]>()  sides = Constant<value_ints=[0,2,0,1]>()
+    axes = Constant<value_ints=[2,-3]>()
+    deeper = Unsqueeze(view, extra)  wider = Pad(deeper, sides, , axes)  padded = Squeeze(wider, extra)""",
+)
 OWN_PADS = changed(POOLED_LRN, "]>(padded)", "], pads=[2,0,0,1,0,0], count_include_pad=1>(view)")
 
 
@@ -24,8 +31,9 @@ OWN_PADS = changed(POOLED_LRN, "]>(padded)", "], pads=[2,0,0,1,0,0], count_inclu
         changed(POOLED_LRN, "Mul(x, x)", "Pow(x, k)"),
         changed(POOLED_LRN, "Add(scaled, k)", "Add(k, scaled)"),
         changed(OWN_PADS, "padded = Pad(view, pads)", ""),
+        AS_IN_PADDLE,
     ],
-    ids=["plain", "window upward", "power", "commuted", "the pool's own padding"],
+    ids=["plain", "window upward", "power", "commuted", "the pool's own padding", "Paddle"],
 )
 def test_spellings(text):
     model = parse(text)
@@ -47,9 +55,10 @@ def test_spellings(text):
         changed(POOLED_LRN, "{2,1,6,6,-1}", "{2,1,36,6,-1}"),
         changed(changed(POOLED_LRN, "0,0,2,0,0, 0,0,1,0,0", "0,0,0,2,0, 0,0,0,1,0"), "[4,1,1]", "[1,4,1]"),
         changed(POOLED_LRN, "0,0,2,0,0, 0,0,1,0,0", "0,0,2,1,0, 0,0,1,-1,0"),
+        changed(AS_IN_PADDLE, "[0,2,0,1]", "[1,2,-1,1]"),
         changed(OWN_PADS, "count_include_pad=1", "count_include_pad=0"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_near_misses(text):
     assert_left_alone(parse(text))

@@ -39,7 +39,7 @@ def _core(total: ir.Node) -> _Core:
         m.expect(
             m.attribute(node, "padding_mode", "zeros") == "zeros" and not m.attribute(node, "align_corners")
         )
-        m.expect(map_.dtype in m.FLOATS and len(samplers) <= 16)
+    m.expect(all(value.dtype in m.FLOATS for value in (*maps, *grids)) and len(samplers) <= 16)
     points = [m.fixed(m.shape(node.outputs[0])[3]) for node in samplers]
     batch, channels, queries, _ = m.shape(samplers[0].outputs[0])
     m.expect(

@@ -3,6 +3,7 @@
 The squares are viewed as [N, 1, C, ...], so that an average pool can slide along the channels.
 """
 
+import numpy as np
 import onnx_ir as ir
 
 from ortops import ops
@@ -52,17 +53,30 @@ def _window(pool: ir.Node) -> tuple[ir.Value, int, int]:
     size, *others = m.attribute(pool, "kernel_shape")
     steps = [*others, *m.attribute(pool, "strides", []), *m.attribute(pool, "dilations", [])]
     m.expect(set(steps) <= {1} and m.attribute(pool, "auto_pad", "NOTSET") in ("NOTSET", "VALID"))
-    spatial = len(others) + 1
-    own = m.attribute(pool, "pads", [0] * 2 * spatial)
-    m.expect(not any(own) or m.attribute(pool, "count_include_pad"))
-    pads = [0, 0, *own[:spatial], 0, 0, *own[spatial:]]
-    value = m.operand(pool)
-    while m.made_by(value, "Pad"):
-        pad = m.producer(value, "Pad")
-        m.expect(m.attribute(pad, "mode", "constant") == "constant" and m.optional(pad, 3) is None)
-        more = m.setting(pad, 1, "pads", [])
-        m.expect(m.setting(pad, 2, "value", 0) in (0, [0]) and len(more) == len(pads) and min(more) >= 0)
-        value, pads = m.operand(pad), [a + b for a, b in zip(pads, more, strict=True)]
-    before, after = pads[2], pads[spatial + 4]
-    m.expect(before + after == sum(pads) == size - 1)
-    return value, size, before
+    own = np.reshape(m.attribute(pool, "pads", [0, 0] * (len(others) + 1)), (2, -1))
+    m.expect(not own.any() or m.attribute(pool, "count_include_pad"))
+    value, pads = m.operand(pool), np.pad(own, [(0, 0), (2, 0)])
+    while m.made_by(value, "Pad", "Squeeze"):
+        value, more = _padding(value)
+        pads += more
+    m.expect(pads[:, 2].sum() == pads.sum() == size - 1)
+    return value, size, int(pads[0, 2])
+
+
+def _padding(value: ir.Value) -> tuple[ir.Value, np.ndarray]:
+    """The tensor inside, and the zeros before and after each of its axes."""
+    if m.made_by(value, "Squeeze"):  # Paddle pads in five dimensions only.
+        squeeze = m.producer(value, "Squeeze")
+        inside, pads = _padding(m.operand(squeeze))
+        unsqueeze, axes = m.producer(inside, "Unsqueeze"), m.setting(squeeze, 1, "axes")
+        m.expect(m.setting(unsqueeze, 1, "axes") == axes and not pads[:, axes].any())
+        return m.operand(unsqueeze), np.delete(pads, axes, axis=1)
+    pad = m.producer(value, "Pad")
+    m.expect(m.attribute(pad, "mode", "constant") == "constant" and m.setting(pad, 2, "value", 0) in (0, [0]))
+    given = np.reshape(m.setting(pad, 1, "pads"), (2, -1))
+    m.expect((given >= 0).all())
+    if m.optional(pad, 3) is None:
+        return m.operand(pad), given
+    pads = np.zeros((2, m.rank(value)), int)
+    pads[:, m.setting(pad, 3, "axes")] = given
+    return m.operand(pad), pads
