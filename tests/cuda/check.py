@@ -101,6 +101,7 @@ def gpu_steps(rehearse):
     """Each step's name, and its command and environment, or else why it is skipped."""
     environment = emulation_environment() if rehearse else os.environ | {"ORTOPS_TEST_CUDA": str(GPU)}
     yield "tests", ([*PYTEST, "-q"], environment)
+    yield "large", "needs a GPU" if rehearse else ([*PYTEST, "-q", "-m", "slow"], environment)
     if rehearse or not is_installed("onnxruntime-gpu"):
         yield "provider", "needs onnxruntime-gpu and a GPU"
     else:
@@ -111,7 +112,7 @@ def gpu_steps(rehearse):
         command = [*sanitizer, *PYTEST, "-q", *SANITIZED_TESTS]
         yield tool, "needs a GPU" if rehearse else (command, environment)
     benchmark = [*PYTHON, "-c", "import sys; sys.path.append('.'); import benchmarks.gpu as b; b.main()"]
-    yield "benchmark", ([*benchmark, *["small|AlexNet"] * rehearse], environment)
+    yield "benchmark", ([*benchmark, *["small|1×96×55"] * rehearse], environment)
 
 
 def run_step(name, command, environment):
@@ -158,7 +159,9 @@ def main():
     )
     gpu = modes.add_parser("gpu", help="test, sanitize and benchmark on a GPU")
     gpu.add_argument("--rehearse", action="store_true", help="build the same, but run under emulation")
-    gpu.add_argument("--only", nargs="+", choices=["tests", "provider", *SANITIZER_TOOLS, "benchmark"])
+    gpu.add_argument(
+        "--only", nargs="+", choices=["tests", "large", "provider", *SANITIZER_TOOLS, "benchmark"]
+    )
     arguments, pytest_arguments = parser.parse_known_args()
     if pytest_arguments and arguments.mode != "emulate":
         parser.error(f"unrecognized arguments: {' '.join(pytest_arguments)}")

@@ -1,6 +1,7 @@
 """The CUDA backend that `tests/cuda/check.py` builds: emulated, or on a GPU."""
 
 import ctypes
+import gc
 import os
 from functools import cache
 from pathlib import Path
@@ -36,11 +37,13 @@ def stand_in_devices():
 
 def capture(work):
     """Records what `work` queues on the stand-in's stream, for `replay`."""
+    gc.disable()  # A graph may not free older memory.
     assert stand_in().StandInBeginCapture() == 0
     try:
         work()
     finally:
         error = stand_in().StandInEndCapture()
+        gc.enable()
     assert error == 0
 
 

@@ -1,5 +1,7 @@
 #include "device.h"
 
+#include <cstdint>
+
 namespace stand_in {
 namespace {
 
@@ -8,6 +10,11 @@ cudaGraphExec_t captured = nullptr;
 // Non-blocking, so that a kernel launched on the default stream would race with it.
 cudaStream_t Stream() {
   static const cudaStream_t stream = [] {
+    // By default each wait would return freed memory to the system, which spoils timings.
+    cudaMemPool_t pool = nullptr;
+    uint64_t keep = UINT64_MAX;
+    cudaDeviceGetDefaultMemPool(&pool, 0);
+    cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep);
     cudaStream_t created = nullptr;
     cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking);
     return created;
