@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy import special, stats
 
 from support.calls import call
 from support.gradients import check_gradient
@@ -48,11 +47,12 @@ def test_each_run_draws_afresh(backend, seed):
 
 
 def test_hard_samples_follow_softmax_and_are_independent(backend):
+    stats = pytest.importorskip("scipy.stats")
     logits = np.float32([0.5, -1, 2, 0, -2, 1])
     sample = call("GumbelSoftmax", x=np.tile(logits, (40_000, 1)), hard=1, temperature=0.3, seed=1)
     session = backend.session(sample.model())
     first, second = (session.run(None, sample.feeds)[0].argmax(1) for _ in range(2))
-    chances = special.softmax(logits.astype(float))
+    chances = np.exp(logits, dtype=float) / np.exp(logits, dtype=float).sum()
     assert stats.chisquare(np.bincount(first), chances * len(first)).pvalue > 0.001
     for one, other in ((first[::2], first[1::2]), (first, second)):
         pairs = np.bincount(one * 6 + other, minlength=36)
@@ -60,6 +60,7 @@ def test_hard_samples_follow_softmax_and_are_independent(backend):
 
 
 def test_a_soft_sample_of_two_equal_logits_is_uniform(backend):
+    stats = pytest.importorskip("scipy.stats")
     [y] = backend.run(call("GumbelSoftmax", x=np.zeros((2, 50_000), np.float32), axis=0, seed=2))
     assert stats.kstest(y[0], "uniform").pvalue > 0.001
 
