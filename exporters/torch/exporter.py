@@ -1,9 +1,11 @@
 """`torch.onnx.export`, with our operators, dynamic sizes and errors of one line."""
 
 import copy
+import itertools
 import os
 import re
 import traceback
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ from ortops.errors import OrtopsError
 from ortops.exporters.torch.tracing import exportable
 from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE, translation_table
 from ortops.files import PathLike, save_model
+
+Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 # Options of torch's that would be passed over in silence, with the one value that each may have.
 _FIXED_OPTIONS = {
@@ -50,10 +54,16 @@ def export(
         if options.get(name, value) != value:
             raise OrtopsError(f"this exporter works only with {name}={value}")
     args = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
+    # Copies, since a trace takes one tensor given twice for one input.
+    args, options["kwargs"] = pytree.tree_map_only(torch.Tensor, torch.clone, (args, options.get("kwargs")))
+    # torch's own reading of `dynamic_axes` gives them to the wrong input when one is not listed.
+    axes = options.pop("dynamic_axes", None)
+    if options.get("dynamic_shapes") is None:
+        options["dynamic_shapes"] = _dynamic_shapes(module, args, options, axes)
     program = _convert(module, args, options)
     _check_opset(program)
     _use_own_noise(program)
-    _name_sizes(program)
+    _name_sizes(program, axes or {})
     if not options.get("output_names"):
         _name_outputs(program)
     model = ortops.infer_shapes(program.model_proto)
@@ -64,25 +74,31 @@ def export(
     return model
 
 
+def _dynamic_shapes(
+    module: torch.nn.Module, args: tuple[Any, ...], options: dict[str, Any], axes: Axes | None
+) -> Any:
+    """The listed axes, or else all, are dynamic unless the trace has to fix them."""
+    names = list(options.get("input_names") or ())
+    if unknown := set(axes or ()) - {*names, *(options.get("output_names") or ())}:
+        raise OrtopsError(
+            f"dynamic_axes: expected keys from input_names or output_names, got {sorted(unknown)}"
+        )
+    tensors = filter(torch.is_tensor, pytree.tree_leaves((args, options["kwargs"])))
+    sizes = torch.export.ShapesCollection()
+    for tensor, name in zip(tensors, itertools.chain(names, itertools.repeat("")), strict=False):
+        dynamic = range(tensor.ndim) if axes is None else axes.get(name, ())
+        sizes[tensor] = {axis % tensor.ndim: torch.export.Dim.AUTO for axis in dynamic}
+    return sizes.dynamic_shapes(module, args, options["kwargs"])
+
+
 def _convert(module: torch.nn.Module, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    kwargs = options.get("kwargs")
     table = translation_table() | (options.get("custom_translation_table") or {})
     options = {"verbose": False} | options | {"custom_translation_table": table}
-    if options.get("dynamic_shapes") is None and options.get("dynamic_axes") is None:
-        options["dynamic_shapes"] = _all_dynamic(module, args, kwargs)
     try:
-        with exportable(module, args, kwargs):
+        with exportable(module, args, options["kwargs"]):
             return torch.onnx.export(module, args, **options)
     except torch.onnx.OnnxExporterError as error:
         raise OrtopsError(f"cannot export {type(module).__name__}: {_explain(error)}") from error
-
-
-def _all_dynamic(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-    sizes = torch.export.ShapesCollection()
-    for leaf in pytree.tree_leaves((args, kwargs)):
-        if isinstance(leaf, torch.Tensor):
-            sizes[leaf] = dict.fromkeys(range(leaf.ndim), torch.export.Dim.AUTO)
-    return sizes.dynamic_shapes(module, args, kwargs)
 
 
 def _check_opset(program: Any) -> None:
@@ -101,13 +117,16 @@ def _use_own_noise(program: Any) -> None:
             node.graph.remove(node, safe=True)
 
 
-def _name_sizes(program: Any) -> None:
-    """torch's `s27` becomes `image_dim2`. Names that the caller chose stay."""
+def _name_sizes(program: Any, axes: Axes) -> None:
+    """torch's `s27` becomes the name that the caller chose, or else `image_dim2`."""
     names: dict[Any, str] = {}
     for value in program.model.graph.inputs:
+        chosen = given if isinstance(given := axes.get(value.name), Mapping) else {}
         for axis, size in enumerate(value.shape or ()):
-            if re.fullmatch(r"s\d+", str(size)):
-                names.setdefault(str(size), f"{value.name}_dim{axis}")
+            if str(size).isdigit():  # A size that the trace has fixed comes as a symbol named "3".
+                value.shape[axis] = int(str(size))
+            elif re.fullmatch(r"s\d+", str(size)):
+                names.setdefault(str(size), chosen.get(axis, f"{value.name}_dim{axis}"))
     program.rename_axes(names)
 
 

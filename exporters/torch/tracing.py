@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torchvision.ops import MultiScaleRoIAlign
@@ -26,6 +27,10 @@ def exportable(
         _prepare_poolers(module, args, kwargs)
         for function, stand_in in (functions.STAND_INS | detectors.STAND_INS).items():
             stack.enter_context(_redirected(function, stand_in))
+        # A size that the trace has fixed must be a number in the model too. torch would leave it a symbol.
+        stack.enter_context(
+            mock.patch("torch.onnx._flags.PREFER_DEFERRED_RUNTIME_ASSERTS_OVER_GUARDS", False)
+        )
         yield
 
 

@@ -66,6 +66,22 @@ def test_torchs_options_are_passed_on():
     assert {opset.domain: opset.version for opset in model.opset_import} == {"": 21, "ai.ortops": 1}
 
 
+def test_dynamic_axes_reach_the_input_that_they_name():
+    options = {"input_names": ["x", "rois"], "dynamic_axes": {"rois": {0: "R"}}}
+    model = export(Function(lambda x, rois: vision.roi_pool(x, rois, 2)), (X, ROIS), **options)
+    assert [dims(value) for value in model.graph.input] == [[1, 4, 4, 4], ["R", 5]]
+
+
+def test_a_size_that_the_trace_fixed_is_fixed_in_the_model():
+    model = export(Function(lambda rois: rois / len(rois)), ROIS)
+    assert dims(model.graph.input[0]) == [2, "inputs_0_dim1"]
+
+
+def test_one_tensor_given_twice_makes_two_inputs():
+    module = Function(lambda first, second: first - 2 * second)
+    assert_same_outputs(export(module, (X, X)), module, X, 3 * X)
+
+
 def test_the_table_serves_torchs_own_call():
     module = Function(lambda x, rois: vision.ps_roi_pool(nn.functional.local_response_norm(x, 2), rois, 2))
     with exportable(module, (X, ROIS)):
@@ -102,6 +118,11 @@ def test_a_branch_on_data_is_refused_with_its_line():
             lambda x, rois: vision.deform_conv2d(x, x[:, :2], x[:, :, :1, :1]),
             {"opset_version": 18},
             "DeformConv",
+        ),
+        (
+            lambda x, rois: x,
+            {"dynamic_axes": {"x": [0]}},
+            r"keys from input_names or output_names, got \['x'",
         ),
         (lambda x, rois: x, {"dynamo": False}, "only with dynamo=True"),
     ],
