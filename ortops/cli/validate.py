@@ -20,7 +20,7 @@ def _output(holds: str) -> Any:
 
 
 def _cut(help: str) -> Any:
-    return typer.Option(help=f"{help}, if the graphs do not show it.")
+    return typer.Option(metavar="NUMBER", help=f"{help}, if the graphs do not show it.")
 
 
 @with_preprocessing

@@ -100,7 +100,8 @@ def _trace_worst(comparison: Comparison, report: Report) -> Trace | None:
     # One node rounds far less than a whole model does.
     tolerance = comparison.tolerances.tensor / 10
     try:
-        values = comparison.reference.values(sample, worst.index)
+        reference = comparison.reference
+        values = {**reference.outputs(sample, worst.index), **reference.values(sample, worst.index)}
         return trace(comparison.candidate, sample.feeds, values, worst.name, tolerance)
     except Exception as error:  # The verdict stands without a trace.
         return Trace(worst.name, tolerance, [], difference=str(error))

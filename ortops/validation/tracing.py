@@ -79,10 +79,13 @@ def trace(candidate: OnnxModel, feeds: Feeds, reference: Values, input_name: str
     )
     # A value that differs and yet does no harm only shares its name with the reference's.
     want = {name: value for name, value in want.items() if name in suspects or total[name] <= tolerance}
+    # What is equal already stays in the graph, where shape inference may need to see it.
+    unequal = {name: value for name, value in want.items() if not np.array_equal(free[name], value)}
     del free
-    fed = candidate.values(feeds | want, {_OWN + name for name in want}, _cut(candidate.proto, want))
+    own = candidate.values(feeds | unequal, {_OWN + name for name in unequal}, _cut(candidate.proto, unequal))
+    fed = want | {name: own[_OWN + name] for name in unequal}
     layers = [
-        Layer(_label(node), node.op_type, name, _error(node, fed[_OWN + name], want[name]), total[name])
+        Layer(_label(node), node.op_type, name, _error(node, fed[name], want[name]), total[name])
         for name, node in producers.items()
         if name in want and not (node.op_type == "TopK" and name == node.output[1])  # Ties may go either way.
     ]
@@ -91,7 +94,7 @@ def trace(candidate: OnnxModel, feeds: Feeds, reference: Values, input_name: str
         return Trace(input_name, tolerance, layers)
     hidden = _upstream(list(_reads(producers[first.value])), producers, set(want))
     unchecked = tuple(dict.fromkeys(_label(producers[name]) for name in hidden))
-    difference = describe_difference(fed[_OWN + first.value], want[first.value])
+    difference = describe_difference(fed[first.value], want[first.value])
     return Trace(input_name, tolerance, layers, first, difference, unchecked)
 
 
@@ -103,7 +106,8 @@ def _cut(model: onnx.ModelProto, values: Values) -> onnx.ModelProto:
         node.output[:] = [_OWN + name if name in values else name for name in node.output]
     for name, value in values.items():
         element_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-        cut.graph.input.append(onnx.helper.make_tensor_value_info(name, element_type, [None] * value.ndim))
+        # With any shape given, inference rejects some graphs that run.
+        cut.graph.input.append(onnx.helper.make_tensor_value_info(name, element_type, None))
     return cut
 
 

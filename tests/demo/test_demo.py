@@ -20,7 +20,12 @@ CAT = images.open_image(region_classifier.EXAMPLE_PHOTO)
 
 @pytest.fixture(scope="module")
 def model():
-    return region_classifier.build()
+    try:
+        return region_classifier.build()
+    except ortops.OrtopsError as error:
+        if "cannot download" not in str(error):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +83,7 @@ def test_photos_as_people_save_them(best_cat, tmp_path, name):
     assert iou(best_cat(tmp_path / name), box) > 0.5
 
 
+@pytest.mark.usefixtures("model")
 def test_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("my photos").mkdir()

@@ -5,11 +5,11 @@ import weakref
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper, parser
+from onnx import helper, numpy_helper, parser
 
 import ortops
 from ortops import OrtopsError
-from ortops.files import save_model
+from ortops.exporters.paddle import export
 from ortops.validation import Kind
 from ortops.validation.report import KEPT_INPUTS
 from support.shared_data import SHARED, needs_shared
@@ -171,33 +171,39 @@ def test_torch_module_is_traced_through_its_submodules():
     assert "3.1.3.weight" in next(node for node in model.graph.node if node.name == first.node).input
 
 
-def test_paddle_model(tmp_path):
+def spoil_convolution(model, position):
+    node = [node for node in model.graph.node if node.op_type == "Conv"][position]
+    tensor = next(tensor for tensor in model.graph.initializer if tensor.name == node.input[1])
+    tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * np.float32(1.05), tensor.name))
+    return node.name
+
+
+def test_paddle_model_is_compared_and_traced(tmp_path):
     paddle = pytest.importorskip("paddle")
+    paddle.seed(0)
+    nn = paddle.nn
+    network = nn.Sequential(
+        nn.Conv2D(3, 4, 3), nn.BatchNorm2D(4), nn.ReLU(), nn.Conv2D(4, 4, 1), nn.Conv2D(4, 2, 1)
+    )
+    network.eval()
+    paddle.jit.save(
+        network, str(tmp_path / "net"), input_spec=[paddle.static.InputSpec([1, 3, 64, 64], name="image")]
+    )
+    model = export(tmp_path)
+    assert ortops.validate(model, tmp_path, scenes(2)).passed
+    spoilt = spoil_convolution(model, 1)
+    assert ortops.validate(model, tmp_path / "net.json", scenes(1)).trace.first.node == spoilt
 
-    class Difference(paddle.nn.Layer):
-        def __init__(self):
-            super().__init__()
-            self.gain = self.create_parameter([1], default_initializer=paddle.nn.initializer.Constant(1))
-
-        def forward(self, a, b):
-            return (a - b) * self.gain
-
-    specs = [paddle.static.InputSpec([None], "float32", name) for name in "ab"]
-    paddle.jit.save(Difference(), str(tmp_path / "net"), input_spec=specs)
-    save_model(difference(), tmp_path / "model.onnx")
-    assert ortops.validate(difference(), tmp_path, PAIR).passed
-    assert not ortops.validate(difference("b", "a"), tmp_path / "net.json", PAIR).passed
+    (tmp_path / "net.pdiparams").write_bytes(b"")
+    with pytest.raises(OrtopsError, match=r"net\.pdiparams"):
+        ortops.validate(model, tmp_path, scenes(1))
 
 
 @needs_shared
-@pytest.mark.parametrize("name", ["ppyoloe_pdmodel", "faster_rcnn_fpn_json"])
-def test_paddle_detector_agrees_with_its_saved_outputs(name):
+def test_paddle_detector_is_compared_and_traced():
     pytest.importorskip("paddle")
-    with np.load(SHARED / "detectors" / name / "io.npz") as saved:
-        model, feeds = passing_through({"rows": saved["out:0"], "counts": saved["out:1"]})
-        for key in saved:
-            if key.startswith("in:"):
-                feeds[key[3:]] = saved[key]
-                model.graph.input.append(helper.make_tensor_value_info(key[3:], 1, saved[key].shape))
-    report = ortops.validate(model, SHARED / "detectors" / name, feeds)
-    assert report.passed and report.counts == {Kind.MATCHED: len(feeds["given_rows"])}
+    folder = SHARED / "detectors" / "ppyoloe_pdmodel"
+    model = export(folder)
+    assert ortops.validate(model, folder, folder / "io.npz").counts == {Kind.MATCHED: 70}
+    spoilt = spoil_convolution(model, 20)
+    assert ortops.validate(model, folder, folder / "io.npz").trace.first.node == spoilt

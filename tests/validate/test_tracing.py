@@ -130,3 +130,16 @@ def test_thresholds_of_our_operators_include_their_defaults():
     model = helper.make_model(helper.make_graph(nodes, "g", [], []))
     cuts = find_cuts(model)
     assert (cuts.scores, cuts.overlaps, cuts.top_k) == ([0.25], [pytest.approx(0.3)], [7])
+
+
+def test_a_resize_to_a_computed_size_is_traced():
+    def model(mode):
+        return parser.parse_model(f"""
+            <ir_version: 9, opset_import: ["": 18]> g (float[1, 1, H, W] x) => (float[1, 1, A, B] y) {{
+                size = Shape <start = 2> (x)
+                twice = Add (size, size)
+                y = Resize <mode = "{mode}", axes = [2, 3]> (x, , , twice)
+            }}""")
+
+    feeds = {"x": np.arange(4.0).reshape(1, 1, 2, 2)}
+    assert ortops.validate(model("nearest"), model("linear"), feeds).trace.first.op_type == "Resize"

@@ -15,7 +15,6 @@ from ortops.validation.onnx_model import CPU, OnnxModel, find_provider
 from ortops.validation.references.base import Reference
 from ortops.validation.references.functions import Function, Torch
 from ortops.validation.references.models import Numpy, OtherOnnx
-from ortops.validation.references.paddle import Paddle
 from ortops.validation.references.saved import Saved
 
 ReferenceLike = PathLike | onnx.ModelProto | Mapping[str, np.ndarray] | Callable[..., Any]
@@ -46,22 +45,14 @@ def _open_path(path: Path, candidate: OnnxModel) -> Reference:
         raise OrtopsError(
             f"the reference {path} is no file or folder, nor `numpy` or a provider such as `cpu`"
         )
-    if not path.is_dir():
-        if path.suffix.lower() in (".pdmodel", ".json"):
-            return Paddle(candidate, path)
-        if path.suffix.lower() == ".npz":
-            return Saved(candidate, path)
-        return OtherOnnx(candidate, OnnxModel(path, CPU))
-    graphs = [*path.glob("*.pdmodel")]
-    graphs += [
-        file
-        for file in path.glob("*.json")
-        if file.stem == "model" or file.with_suffix(".pdiparams").exists()
-    ]
-    if len(graphs) > 1:
-        raise OrtopsError(
-            f"{path} holds several Paddle models; name one of {sorted(file.name for file in graphs)}"
-        )
-    if not graphs and not any(path.glob("*.npz")):
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    suffixes = {file.suffix.lower() for file in files}
+    if suffixes & {".pdiparams", ".pdmodel"} or (".json" in suffixes and ".npz" not in suffixes):
+        from ortops.validation.references.paddle import Paddle
+
+        return Paddle(candidate, path)
+    if ".npz" in suffixes:
+        return Saved(candidate, path)
+    if path.is_dir():
         raise OrtopsError(f"{path} holds neither a Paddle inference model nor saved outputs")
-    return Paddle(candidate, graphs[0]) if graphs else Saved(candidate, path)
+    return OtherOnnx(candidate, OnnxModel(path, CPU))
