@@ -163,7 +163,7 @@ def load_arrays(path: PathLike) -> dict[str, np.ndarray]:
 
 def _expand(source: Source) -> list[Source]:
     if isinstance(source, Mapping):
-        return [source]
+        return [dict(source)]  # An open `.npz` file can be neither copied nor sent to a worker.
     if not isinstance(source, str | os.PathLike):
         raise OrtopsError(f"an input must be a path or a dictionary of arrays, got {type(source).__name__}")
     path = Path(source)

@@ -70,6 +70,8 @@ def test_functions():
 def test_saved_outputs(tmp_path, key):
     np.savez(tmp_path / "io.npz", **PAIR, **{key: [4.0, 5.0]})
     assert ortops.validate(difference(), tmp_path / "io.npz", tmp_path / "io.npz").passed
+    with np.load(tmp_path / "io.npz") as opened:
+        assert ortops.validate(difference(), opened, opened).passed
     with pytest.raises(OrtopsError, match="belong to one input"):
         ortops.validate(difference(), tmp_path / "io.npz", [PAIR, PAIR])
 

@@ -24,7 +24,7 @@ def open_reference(reference: ReferenceLike, candidate: OnnxModel) -> Reference:
     if isinstance(reference, onnx.ModelProto):
         return OtherOnnx(candidate, OnnxModel(reference, CPU))
     if isinstance(reference, Mapping):
-        return Saved(candidate, reference)
+        return Saved(candidate, dict(reference))
     if "torch" in sys.modules and isinstance(reference, sys.modules["torch"].nn.Module):
         return Torch(candidate, reference)
     if callable(reference):
