@@ -26,7 +26,7 @@ PADDLE_SETTINGS = {
     "oneDNN": (False, True),
     "graph passes, oneDNN": (True, True),
 }
-ROUNDS, RUNS = 3, 3
+ROUNDS, RUNS = 5, 4
 
 _run: Callable[[], list[np.ndarray]]
 
@@ -53,7 +53,6 @@ def _start_ortops(folder: Path, model: Path, threads: int) -> list[np.ndarray]:
 def _start_paddle(folder: Path, graph: Path, threads: int, passes: bool, onednn: bool) -> list[np.ndarray]:
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    os.environ["OMP_NUM_THREADS"] = str(threads)
     from paddle import inference
 
     config = inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
@@ -87,7 +86,7 @@ def measure(folder: Path, threads: int, stack: ExitStack) -> str:
     from ortops.exporters.paddle.loading import locate
 
     def process() -> ProcessPoolExecutor:
-        return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+        return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")))
 
     model = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
     started = time.perf_counter()
@@ -117,7 +116,8 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", OMP_NUM_THREADS=str(arguments.threads))
+    multiprocessing.set_forkserver_preload(["paddle.inference"])
     print(
         "| model | export, s | ortops, ms | Paddle, ms | Paddle's best settings | speed-up |\n"
         + "| --- " * 6

@@ -91,6 +91,14 @@ class Value:
         """What a translation was called with, if it made this value."""
         return dict(self.origin.arguments) if self.origin and self.origin.function is translation else {}
 
+    def comes_from(self, translation: Callable[..., Any], steps: int) -> bool:
+        """Whether that translation made this value, or one that lies at most `steps` operators before it."""
+        if self.origin is None or self.origin.function is translation:
+            return self.origin is not None
+        lists = (each if isinstance(each, list) else [each] for each in self.origin.arguments.values())
+        earlier = (item for items in lists for item in items if isinstance(item, Value))
+        return steps > 0 and any(value.comes_from(translation, steps - 1) for value in earlier)
+
     def _combine(self, op_type: str, *operands: Operand) -> Value:
         return self.builder.op(op_type, *(self.builder.tensor(each, self.dtype) for each in operands))
 

@@ -83,6 +83,14 @@ def test_a_pyramid_becomes_one_node(form, tmp_path):
     assert not {"NonZero", "Gather", "Concat"} & set(kinds)
 
 
+@pytest.mark.parametrize("form", ["json", "pdmodel"])
+def test_slow_uses_of_grid_sample_are_replaced(form, tmp_path):
+    assert "GridSample" not in op_types(exported("pasted_masks", form, tmp_path))
+    kinds = op_types(exported("deformable_attention", form, tmp_path))
+    assert "DeformableAttention" in kinds
+    assert not {"GridSample", "Transpose"} & set(kinds)
+
+
 def test_operators_of_older_models(tmp_path):
     with zipfile.ZipFile(programs.ARCHIVE) as archive, np.load(archive.open("legacy_only.npz")) as arrays:
         expected = list(arrays.values())

@@ -543,6 +543,31 @@ DETECTION_CASES = {
 }
 
 
+def pasted_masks(masks, columns, rows):
+    shape = [paddle.shape(masks)[0], paddle.shape(rows)[1], paddle.shape(columns)[1]]
+    grid = paddle.stack([columns[:, None, :].expand(shape), rows[:, :, None].expand(shape)], axis=3)
+    return [F.grid_sample(masks, grid, align_corners=aligned) for aligned in (False, True)]
+
+
+def deformable_attention(value, locations, attention):
+    """As RT-DETR and DINO compute it: 2 heads of 4 channels, and 2 levels with 3 points each."""
+    batch, grids, samples = paddle.shape(value)[0], 2 * locations - 1, []
+    for level, (part, sides) in enumerate(zip(value.split([12, 4], axis=1), [(3, 4), (2, 2)], strict=True)):
+        maps = part.flatten(2).transpose([0, 2, 1]).reshape([batch * 2, 4, *sides])
+        grid = grids[:, :, :, level].transpose([0, 2, 1, 3, 4]).flatten(0, 1)
+        samples.append(F.grid_sample(maps, grid, align_corners=False))
+    attention = attention.transpose([0, 2, 1, 3, 4]).reshape([batch * 2, 1, 5, 6])
+    summed = (paddle.stack(samples, axis=-2).flatten(-2) * attention).sum(-1)
+    return summed.reshape([batch, 8, 5]).transpose([0, 2, 1])
+
+
+DETECTION_CASES["pasted_masks"] = pasted_masks, [MAP[:, :1].copy(), normal(2, 13), normal(2, 7)]
+DETECTION_CASES["deformable_attention"] = (
+    deformable_attention,
+    [normal(3, 16, 2, 4), normal(3, 5, 2, 2, 3, 2) / 2 + 0.5, normal(3, 5, 2, 2, 3)],
+)
+
+
 def legacy_only(x):
     """Operators and attributes that Paddle's functions no longer produce, but older models hold."""
 

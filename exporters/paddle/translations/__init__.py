@@ -16,6 +16,7 @@ from ortops.exporters.paddle.translations import (
     reductions,
     resizing,
     roi,
+    sampling,
     slicing,
     suppression,
 )

@@ -62,7 +62,9 @@ def scale(g: Graph, x: Value, factor: Operand, *, bias: float = 0, bias_after_sc
         x = x + offset
     if multiplier.constant != 1:
         x = x * multiplier
-    return x + offset if bias and bias_after_scale else x
+    if not bias or not bias_after_scale:
+        return x
+    return x + offset if bias > 0 else x - -offset  # the form in which `2 * x - 1` is recognised
 
 
 @translates("increment", "increment(X, value=step)")

@@ -10,6 +10,7 @@ from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.creation import optional_type
+from ortops.exporters.paddle.translations.sampling import grid_sample
 from ortops.exporters.paddle.values import Operand, Type, Value
 
 
@@ -34,7 +35,9 @@ def _reduce(
         raise Unsupported(f"a mean of {x.dtype}")
     if not axes:
         return x
-    if g.prefer_standard or x.dtype != np.float32 or x.constant is not None or kind in ("prod", "logSumExp"):
+    has_kernel = x.dtype == np.float32 and x.constant is None and kind in ("sum", "mean", "max", "min")
+    # `ortops.optimize` turns a standard sum of weighted samples into DeformableAttention.
+    if g.prefer_standard or not has_kernel or (kind == "sum" and x.comes_from(grid_sample, steps=3)):
         return g.op(f"Reduce{kind[0].upper()}{kind[1:]}", x, axes, keepdims=int(keepdim))
     shape = tuple(1 if at in axes else size for at, size in enumerate(x.shape) if keepdim or at not in axes)
     return g.custom(

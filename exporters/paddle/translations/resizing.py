@@ -1,4 +1,4 @@
-"""Interpolation and sampling."""
+"""Interpolation to another size."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -106,18 +106,3 @@ def _repeats_evenly(factor: float) -> bool:
         and factor % 1 == 0
         and np.array_equal(np.floor(cells * np.float32(1 / factor)), cells // factor)
     )
-
-
-@translates("grid_sample", "grid_sampler(X, Grid) -> Output")
-def grid_sample(
-    g: Graph,
-    x: Value,
-    grid: Value,
-    *,
-    mode: str = "bilinear",
-    padding_mode: str = "zeros",
-    align_corners: bool = True,
-) -> Value:
-    if x.rank != 4:
-        raise Unsupported(f"an input of rank {x.rank}")
-    return g.op("GridSample", x, grid, mode=mode, padding_mode=padding_mode, align_corners=int(align_corners))

@@ -42,7 +42,7 @@ def slice_(
     if bounds:
         x = g.slice(x, list(bounds), *zip(*bounds.values(), strict=True))
     for axis, index in indices.items():
-        x = g.take(x, index, axis)
+        x = g.squeeze(x, [axis]) if x.shape[axis] == 1 and index.constant == 0 else g.take(x, index, axis)
     return x
 
 
