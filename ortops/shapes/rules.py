@@ -8,6 +8,7 @@ from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.ops.fields import MAX_RANK, Require, TensorSpec, Types
 from ortops.shapes.expressions import decide, evaluate, names_in, parse
+from ortops.shapes.protos import INTEGERS
 from ortops.shapes.sizes import (
     Constraints,
     Shape,
@@ -67,7 +68,7 @@ class _Match:
             self._bind_formulas(spec, tensor)
         for condition in self.operator.conditions:
             self._require(condition)
-        rule = SHAPE_RULES[type(self.operator)](self) if self.operator.has_shape_rule else None
+        rule = SHAPE_RULES.get(type(self.operator), lambda _: None)(self)
         return {
             name: self.constraints.apply(
                 Tensor(self._dtype(spec), rule if spec.pattern is None else self._expand(spec))
@@ -175,6 +176,24 @@ def _reduced(match: _Match) -> Shape | None:
     return tuple(size if keep else 1 for size, keep in zip(shape, kept, strict=True) if keep or node.keepdims)
 
 
+def _reduce(match: _Match) -> Shape | None:
+    shape, x = _reduced(match), match.input("x") or Tensor()
+    is_integer_mean = match.operator.reduction == "mean" and x.dtype in INTEGERS
+    if (
+        is_integer_mean
+        and 0 in (x.shape or ())
+        and all(match.constraints.is_at_least(s, 1) for s in shape or ())
+    ):
+        raise match.refusal("x", "at least one element in each integer mean", shape_text(x.shape or ()))
+    return shape
+
+
+def _attention(match: _Match) -> None:
+    counts, points = match.operator.points_per_level, match.lookup("P")
+    if counts and not match.constraints.equate(sum(counts), points):
+        raise match.refusal("points_per_level", f"a sum of P = {text(points)}", str(list(counts)))
+
+
 def _window(match: _Match) -> Shape | None:
     sources = {name: _per_axis(match, name) for name in ("shape", "offsets")}
     known = [match.lookup("S"), *sources.values()]
@@ -214,11 +233,12 @@ def _gradient(forward: Callable[[_Match], Shape | None]) -> Callable[[_Match], N
     return check
 
 
-# For the operators that set `has_shape_rule`: the shape of the output that has no pattern.
+# What declarations cannot say. Each checks, and gives the shape of the output that has no pattern.
 SHAPE_RULES: dict[type[ops.Operator], Callable[[_Match], Shape | None]] = {
-    ops.Reduce: _reduced,
+    ops.Reduce: _reduce,
     ops.ReduceGrad: _gradient(_reduced),
     ops.CropTensor: _window,
     ops.CropTensorGrad: _gradient(_window),
+    ops.DeformableAttention: _attention,
     ops.MultiClassNms: lambda match: (match.lookup("N" if match.operator.rois_num else "A"),),
 }

@@ -23,14 +23,10 @@ from ortops.shapes.sizes import MAX_VALUES, Size, Tensor, plain, symbol, unknown
 
 Inputs = Sequence[Tensor | None]
 
-# The library's rules for these give wrong shapes, or guess how sizes broadcast.
+# The library's rules for these can give wrong shapes.
 _LEFT_TO_ONNX = {
-    "Unique",
-    "MelWeightMatrix",
-    "CausalConvWithState",
-    "QLinearAdd",
-    "QLinearMul",
-    "QLinearWhere",
+    *("CausalConvWithState", "MelWeightMatrix", "Range", "Slice", "Unique"),
+    *("QLinearAdd", "QLinearMul", "QLinearWhere"),
 }
 
 

@@ -96,6 +96,12 @@ def test_equalities_leave_earlier_values_alone_so_that_the_kernel_still_sees_a_b
         ("float[1] s", "GumbelSoftmax<axis=-5>(x)", "axis = -5"),
         ("float[1] s", "Reduce<axes=[4]>(x)", r"axes: .*\[N, 256, H, W\], got \[4\]"),
         ("float[1] s", "Reduce<axes=[1, -3]>(x)", "distinct axes"),
+        ("int32[2, 0] i", 'Reduce<axes=[1], reduction="mean">(i)', r"each integer mean, got \[2, 0\]"),
+        (
+            "int64[2, 2] levels, float[N, Q, H, 6, 2] at, float[N, Q, H, 6] w",
+            "DeformableAttention<points_per_level=[3, 4]>(x, levels, at, w)",
+            r"a sum of P = 6, got \[3, 4\]",
+        ),
         ("float[N, 3] d", "ReduceGrad<axes=[2, 3]>(d, x)", r"dy: .*\[N, 256\], got \[N, 3\]"),
         (
             "float[1] s",
