@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from itertools import zip_longest
 from typing import Any
 
@@ -103,11 +105,12 @@ def _explain_failure(source: str | bytes) -> None:
 
 
 def _register_extensions(options: onnxruntime.SessionOptions) -> None:
-    import onnxruntime_extensions
-
     marker = "ortops.extensions_registered"  # A second registration would fail the session.
     try:
         options.get_session_config_entry(marker)
     except RuntimeError:
-        options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
+        # Importing the package to ask for this path would load torch and transformers, where installed.
+        package: Any = find_spec("onnxruntime_extensions")
+        library: Any = PathFinder.find_spec("_extensions_pydll", package.submodule_search_locations)
+        options.register_custom_ops_library(library.origin)
         options.add_session_config_entry(marker, "1")
