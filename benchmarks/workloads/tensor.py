@@ -114,7 +114,11 @@ def reduce(reduction: str, shape: Shape, *axes: int) -> list[Workload]:
     forward, backward = _pair(
         "Reduce", name, shape, y, {"reduction": reduction, "axes": axes}, eager, standard
     )
-    return [forward, replace(backward, attributes={**backward.attributes, "ties": "split"})]
+    if reduction in ("max", "min"):  # Paddle's gradient for these is far the slowest, and would fill the run.
+        backward = replace(
+            backward, attributes={**backward.attributes, "ties": "split"}, peers={"torch": eager["torch"]}
+        )
+    return [forward, backward]
 
 
 def crop(whole: Shape, shape: Shape) -> list[Workload]:
@@ -201,6 +205,8 @@ WORKLOADS = [
     *_targets(cross_map_norm((4, 96, 55, 55)), None, 10),
     *cross_map_norm((1, 96, 55, 55), beta=0.6),
     *cross_map_norm((64, 100, 1, 3), size=7),
+    *cross_map_norm((2, 64, 64, 64)),
+    *cross_map_norm((32, 256, 6, 6)),
     *cross_map_norm((1, 16, 400, 600), size=3),
     *_targets(reduce("sum", (8, 256, 56, 56), 2, 3), 1),
     *_targets(reduce("max", (8, 256, 56, 56), 1), 2),

@@ -40,6 +40,19 @@ HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
   if (whole < count) body(whole, FirstLanes<D>{static_cast<size_t>(count & (kStep - 1))});
 }
 
+// Calls body(0) to body(kCount - 1), so that arrays which they index stay in registers.
+template <int kCount, class Body>
+HWY_INLINE void Unrolled(const Body& body) {
+  if constexpr (kCount > 1) Unrolled<kCount - 1>(body);
+  body(kCount - 1);
+}
+
+// Asks for memory that a loop will reach soon, which may lie past the array. The processor's own prefetching
+// falls behind when loads are not aligned or there are many streams.
+HWY_INLINE void PrefetchAhead(const void* now, uintptr_t bytes = 1024) {
+  hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(now) + bytes));
+}
+
 // The width of the fewest even strips, of whole vectors and no wider than `widest`, that cover `count`
 // elements.
 inline int64_t EvenWidth(int64_t count, int64_t widest) {

@@ -18,7 +18,7 @@ def ones(*shape):
 
 def size_for(backend, full):
     """The emulated device is far slower than a real one."""
-    return full if backend.device == "cpu" else full // 50
+    return full // 50 if backend.emulated else full
 
 
 @pytest.mark.parametrize(
@@ -79,6 +79,13 @@ def test_long_sums_are_accurate(backend, shape, axes):
 def test_sums_do_not_depend_on_threads(backend):
     ramp = call("Reduce", x=np.linspace(-1e6, 1e6, size_for(backend, 10**7), dtype=np.float32))
     assert len({backend.run(ramp, threads)[0].tobytes() for threads in (1, 2, 3, 16)}) == 1
+
+
+def test_sums_do_not_depend_on_the_address(backend):
+    x = normal(np.random.default_rng(0), 5, 3001)
+    session = backend.session(call("Reduce", x=x, axes=[1]).model())
+    moved = (np.concatenate([ones(shift), x.ravel()])[shift:].reshape(x.shape) for shift in range(16))
+    assert len({session.run(None, {"x": copy})[0].tobytes() for copy in moved}) == 1
 
 
 def test_float16_is_summed_in_float32(backend):

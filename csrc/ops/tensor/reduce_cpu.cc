@@ -39,11 +39,13 @@ class Reducer {
   static constexpr int64_t kWidth = HWY_MAX_LANES_D(D);
   static constexpr int64_t kTileVectors = 256;
   static constexpr int64_t kRowsAtOnce = 8;
+  static constexpr int kTotals = 8;
+  static constexpr uintptr_t kLookAhead = 8192;  // Bytes, for a single stream.
 
  public:
-  // No total takes more than eight additions in a row.
+  // No total takes more than 32 additions in a row.
   static int64_t ChooseChunk(const ReductionPass& pass) {
-    return pass.inner == 1 ? 32 * kWidth : 8 * kRowsAtOnce;
+    return pass.inner == 1 ? 32 * kTotals * kWidth : 8 * kRowsAtOnce;
   }
 
   static void Run(Context& context, const ReductionPass& pass, const In* x, Out* y) {
@@ -102,13 +104,48 @@ class Reducer {
     }
   }
 
+  static HWY_INLINE V ReadFirst(int64_t count, const In* from) {
+    const FirstLanes<D> lanes{static_cast<size_t>(std::clamp<int64_t>(count, 0, kWidth))};
+    return lanes.Pad(Read(lanes, from), Start());
+  }
+
+  // Lane i gets lane i + `by`, cyclically.
+  static HWY_INLINE V Rotate(V vector, int64_t by) {
+    const hn::RebindToSigned<D> indices;
+    const auto sources = hn::And(hn::Iota(indices, by), hn::Set(indices, kWidth - 1));
+    return hn::TableLookupLanes(vector, hn::IndicesFromVec(D(), sources));
+  }
+
+  // Aligned loads are a quarter faster. They only rotate the ring of lanes that `totals` forms, and halving
+  // that ring pairs the same lanes however it is rotated, so the result does not depend on the address.
+  static HWY_INLINE V JoinLongRun(const In* from, int64_t length) {
+    const int64_t head = kWidth - reinterpret_cast<uintptr_t>(from) / sizeof(In) % kWidth;
+    V totals[kTotals];
+    Unrolled<kTotals>([&](int index) { totals[index] = Start(); });
+    totals[kTotals - 1] = Fold::Join(Start(), Rotate(ReadFirst(head, from), head));
+    const In* const end = from + length;
+    for (from += head; end - from >= kTotals * kWidth; from += kTotals * kWidth) {
+      Unrolled<kTotals>([&](int index) {
+        PrefetchAhead(from + index * kWidth, kLookAhead);
+        totals[index] = Fold::Join(totals[index], Read(AllLanes<D>(), from + index * kWidth));
+      });
+    }
+    Unrolled<kTotals>([&](int index) {
+      PrefetchAhead(from + index * kWidth, kLookAhead);
+      totals[index] =
+          Fold::Join(totals[index], ReadFirst(end - from - index * kWidth, from + index * kWidth));
+    });
+    const auto quarter = [&](int index) { return Fold::Join(totals[index], totals[index + 4]); };
+    return Rotate(Fold::Join(Fold::Join(quarter(0), quarter(2)), Fold::Join(quarter(1), quarter(3))),
+                  kWidth - head);
+  }
+
   // Joins a run of elements down to one vector.
   static HWY_INLINE V JoinRun(const In* from, int64_t length) {
+    if (length > 16 * kWidth) return JoinLongRun(from, length);
     V total = Start();
-    for (; length >= 4 * kWidth; length -= 4 * kWidth, from += 4 * kWidth) {
-      total = Fold::Join(total, ReadJoined<4>(AllLanes<D>(), from, kWidth));
-    }
     ForEachVector<D>(length, [&](int64_t index, auto lanes) {
+      PrefetchAhead(from + index, kLookAhead);
       total = Fold::Join(total, lanes.Pad(Read(lanes, from + index), Start()));
     });
     return total;
@@ -130,11 +167,8 @@ class Reducer {
   static HWY_FLATTEN void JoinRuns(const ReductionPass& pass, const In* x, Out* y, int64_t begin,
                                    int64_t end) {
     if (const int64_t length = pass.length; length <= kWidth) {
-      const FirstLanes<D> lanes{static_cast<size_t>(length)};
       for (; begin + kWidth <= end; begin += kWidth) {
-        const auto read = [&](int run) {
-          return lanes.Pad(Read(lanes, x + (begin + run) * length), Start());
-        };
+        const auto read = [&](int run) { return ReadFirst(length, x + (begin + run) * length); };
         hn::StoreU(JoinLanes<kWidth>(read), D(), y + begin);
       }
     }
@@ -158,18 +192,19 @@ class Reducer {
     for (int64_t index = begin; index < end; ++index, cursor.Advance()) {
       const In* from = cursor.data;
       int64_t rows = cursor.length();
-      for (; rows > kRowsAtOnce; rows -= kRowsAtOnce, from += kRowsAtOnce * step) {
+      for (; rows >= kRowsAtOnce; rows -= kRowsAtOnce, from += kRowsAtOnce * step) {
         ForEachVector<D>(width, [&](int64_t column, auto lanes) {
+          if (width >= kWidth)
+            Unrolled<kRowsAtOnce>([&](int row) { PrefetchAhead(from + row * step + column); });
           const V joined = ReadJoined<kRowsAtOnce>(lanes, from + column, step);
           V& total = totals[static_cast<size_t>(column) / kWidth];
           total = from == cursor.data ? joined : Fold::Join(total, joined);
         });
       }
       ForEachVector<D>(width, [&](int64_t column, auto lanes) {
-        V total = Read(lanes, from + column);
-        for (int64_t row = 1; row < rows; ++row)
+        V total = from == cursor.data ? Start() : totals[static_cast<size_t>(column) / kWidth];
+        for (int64_t row = 0; row < rows; ++row)
           total = Fold::Join(total, Read(lanes, from + row * step + column));
-        if (from != cursor.data) total = Fold::Join(total, totals[static_cast<size_t>(column) / kWidth]);
         lanes.Store(total, y + index * step + column);
       });
     }
