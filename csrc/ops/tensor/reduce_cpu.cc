@@ -45,7 +45,8 @@ class Reducer {
  public:
   // No total takes more than 32 additions in a row.
   static int64_t ChooseChunk(const ReductionPass& pass) {
-    return pass.inner == 1 ? 32 * kTotals * kWidth : 8 * kRowsAtOnce;
+    if (pass.inner == 1) return 32 * kTotals * kWidth;
+    return 2 * pass.inner <= kWidth ? 32 * (kWidth / pass.inner) : 8 * kRowsAtOnce;
   }
 
   static void Run(Context& context, const ReductionPass& pass, const In* x, Out* y) {
@@ -54,6 +55,11 @@ class Reducer {
       const int64_t grain = CeilDiv(kTaskElements / chunk, kWidth) * kWidth;
       return ParallelRanges(context, chunks, grain,
                             [&](int64_t begin, int64_t end) { JoinRuns(pass, x, y, begin, end); });
+    }
+    if (2 * pass.inner <= kWidth) {
+      const int64_t grain = kTaskElements / (chunk * pass.inner);
+      return ParallelRanges(context, chunks, grain,
+                            [&](int64_t begin, int64_t end) { JoinShortRows(pass, x, y, begin, end); });
     }
     const int64_t width = EvenWidth(pass.inner, kTileVectors * kWidth), tiles = CeilDiv(pass.inner, width);
     const int64_t grain = CeilDiv(kTaskElements, chunk * width);
@@ -180,6 +186,24 @@ class Reducer {
       for (int64_t run = 0; run < count; ++run, cursor.Advance())
         totals[run] = JoinRun(cursor.data, cursor.length());
       hn::StoreN(JoinLanes<kWidth>([&](int run) { return totals[run]; }), D(), y + index, count);
+    }
+  }
+
+  // Several rows of the inner axis share a vector.
+  static HWY_FLATTEN void JoinShortRows(const ReductionPass& pass, const In* x, Out* y, int64_t begin,
+                                        int64_t end) {
+    Cursor cursor(pass, x, begin);
+    const int64_t inner = pass.inner, step = std::min(kWidth / inner, pass.length) * inner;
+    for (int64_t index = begin; index < end; ++index, cursor.Advance()) {
+      const In* from = cursor.data;
+      int64_t left = cursor.length() * inner;
+      V rows = Start();
+      for (; left > step; left -= step, from += step)
+        rows = Fold::Join(rows, Read(FirstLanes<D>{size_t(step)}, from));
+      V total = rows = Fold::Join(rows, ReadFirst(left, from));
+      for (int64_t lane = inner; lane < step; lane += inner)
+        total = Fold::Join(total, rows = Rotate(rows, inner));
+      hn::StoreN(total, D(), y + index * inner, inner);
     }
   }
 
