@@ -16,7 +16,11 @@ class _AbsMax(Operator):
     ]
 
     x: str = Input("*S", "The tensor.")
-    scale: str = Input("*Z", "The largest magnitude `s` (not the step): one, or one per channel.")
+    scale: str = Input(
+        "*Z",
+        "The largest magnitude `s` (not the step): one, or one per channel. A negative or NaN one "
+        "is an error on CPU and gives NaN on CUDA.",
+    )
     y: str = Output("*S", "The result.")
     quant_axis: int = attribute("The axis of the channels, or -1 for one scale.", default=-1, at_least=-1)
     bit_length: int = attribute("Bits per level.", default=8, at_least=2, at_most=16)

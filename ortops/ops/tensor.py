@@ -164,7 +164,9 @@ class GumbelSoftmax(_GumbelSoftmax):
 
         soft = softmax((x - log(-log(u))) / temperature), with u cut to [2^-126, 1 - 2^-24]
 
-    Without `uniform`, every run draws new noise.
+    Without `uniform`, every run draws new noise, so it refuses to be captured in a CUDA graph. A `seed` gives
+    the same draws on CPU and CUDA, at any number of threads. A slice that holds NaN or +inf, or nothing but
+    -inf, gives NaN throughout. There may be up to 2^30 classes.
     """
 
     x: str = Input("*S", "Logits; -inf is never drawn.")

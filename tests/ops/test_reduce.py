@@ -76,6 +76,14 @@ def test_long_sums_are_accurate(backend, shape, axes):
     np.testing.assert_allclose(backend.run(call("Reduce", x=x, axes=axes))[0], count / 10, rtol=1e-6)
 
 
+@pytest.mark.parametrize("columns", [1, 3, 20])
+def test_long_sums_of_any_constant_are_accurate(backend, columns):
+    values, count = np.linspace(1, 2, 23, dtype=np.float32), size_for(backend, 200_000) // columns
+    x = np.tile(values[:, None, None], (1, count, columns))
+    [y] = backend.run(call("Reduce", x=x, axes=[1]))
+    np.testing.assert_allclose(y[:, -1], values.astype(float) * count, rtol=1e-6)
+
+
 def test_sums_do_not_depend_on_threads(backend):
     ramp = call("Reduce", x=np.linspace(-1e6, 1e6, size_for(backend, 10**7), dtype=np.float32))
     assert len({backend.run(ramp, threads)[0].tobytes() for threads in (1, 2, 3, 16)}) == 1

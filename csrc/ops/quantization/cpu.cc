@@ -21,6 +21,8 @@ void Map(const Op& op, Context& context, Function function) {
   CheckScales(scales, op.scale.size());
   if (op.x.size() == 0) return;
   const auto body = [=](int64_t index, auto lanes, FloatVector scale) {
+    PrefetchAhead(x + index, 4096);
+    PrefetchAhead(y + index, 4096);
     lanes.Store(function(lanes.Load(x + index), scale), y + index);
   };
   ForEachBroadcast(context, ScaleStrides(op), body, scales);

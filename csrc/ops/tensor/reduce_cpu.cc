@@ -174,7 +174,10 @@ class Reducer {
                                    int64_t end) {
     if (const int64_t length = pass.length; length <= kWidth) {
       for (; begin + kWidth <= end; begin += kWidth) {
-        const auto read = [&](int run) { return ReadFirst(length, x + (begin + run) * length); };
+        const auto read = [&](int run) {
+          PrefetchAhead(x + (begin + run) * length, kLookAhead);
+          return ReadFirst(length, x + (begin + run) * length);
+        };
         hn::StoreU(JoinLanes<kWidth>(read), D(), y + begin);
       }
     }
@@ -288,6 +291,8 @@ void ExtremeGrad(const ReduceGrad& op, Context& context, AxisSet reduced) {
   const Scratch<float> extremes(context, op.dy.size());
   RunPlan<Fold>(context, {op.S, reduced}, x, extremes.data());
   const auto give = [=](int64_t index, auto lanes, FloatVector extreme, FloatVector share) {
+    PrefetchAhead(x + index, 4096);
+    PrefetchAhead(dx + index, 4096);
     lanes.Store(hn::IfThenElseZero(hn::Eq(lanes.Load(x + index), extreme), share), dx + index);
   };
   if (op.ties == ReduceGrad::Ties::kAll) return ForEachBroadcast(context, strides, give, extremes.data(), dy);

@@ -28,26 +28,28 @@ struct Place {
 // For an inner axis of more than half a vector. A group is one vector of columns, walked down the classes.
 struct ColumnBlock {
   int64_t start, width, classes, inner;
+  int64_t outers;  // More than one only if `width` is all of `inner`.
 
-  int64_t groups() const { return CeilDiv<int64_t>(width, kLanes); }
+  int64_t groups() const { return outers * CeilDiv<int64_t>(width, kLanes); }
   int64_t vectors() const { return classes * groups(); }
 
   template <class Body>
   HWY_INLINE void ForEachElement(const Body& body) const {
-    const bool is_dense = width == inner;
-    for (int64_t row = 0; row < (is_dense ? 1 : classes); ++row) {
-      ForEachVector(is_dense ? classes * width : width,
-                    [&](int64_t index, auto lanes) { body(start + row * inner + index, lanes); });
+    const int64_t rows = width == inner ? 1 : classes, length = outers * classes * width / rows;
+    for (int64_t row = 0; row < rows; ++row) {
+      ForEachVector(length, [&](int64_t index, auto lanes) { body(start + row * inner + index, lanes); });
     }
   }
 
   template <class Body>
   HWY_INLINE void ForEach(const Body& body) const {
-    for (int64_t row = 0; row < classes; ++row) {
-      ForEachVector(width, [&](uint64_t column, auto lanes) {
-        body(Place{start + row * inner + int64_t(column), int64_t(column / kLanes), hn::Set(Ints(), row)},
-             lanes);
-      });
+    for (int64_t outer = 0, offset = start; outer < outers; ++outer) {
+      const int64_t first_group = outer * CeilDiv<int64_t>(width, kLanes);
+      for (int64_t row = 0; row < classes; ++row, offset += inner) {
+        ForEachVector(width, [&](int64_t column, auto lanes) {
+          body(Place{offset + column, first_group + column / kLanes, hn::Set(Ints(), row)}, lanes);
+        });
+      }
     }
   }
 
@@ -165,14 +167,16 @@ void ForEachColumnBlock(Context& context, const ClassLayout& layout, const Task&
   const int64_t classes = layout.classes, inner = layout.inner;
   const int64_t groups = std::clamp<int64_t>(2 * kSliceTaskElements / kLanes / classes, 16, kMaxGroups);
   const int64_t width = EvenWidth(inner, groups * kLanes), strips = CeilDiv(inner, width);
-  ParallelRanges(context, layout.outer * strips, CeilDiv(kSliceTaskElements, classes * width),
-                 [&](int64_t begin, int64_t end) {
-                   for (; begin < end; ++begin) {
-                     const int64_t column = begin % strips * width;
-                     task(ColumnBlock{begin / strips * classes * inner + column,
-                                      std::min(width, inner - column), classes, inner});
-                   }
-                 });
+  const int64_t outers = std::max<int64_t>(
+      std::min(kMaxGroups / CeilDiv<int64_t>(inner, kLanes), kSliceTaskElements / 4 / (classes * inner)), 1);
+  const int64_t grain = CeilDiv(kSliceTaskElements, outers * classes * width) * outers;
+  ParallelRanges(context, layout.outer * strips, grain, [&](int64_t begin, int64_t end) {
+    for (; begin < end; begin += outers) {
+      const int64_t column = begin % strips * width;
+      task(ColumnBlock{begin / strips * classes * inner + column, std::min(width, inner - column), classes,
+                       inner, std::min(outers, end - begin)});
+    }
+  });
 }
 
 // Calls task(block) for blocks that cover the tensor, on all threads.
