@@ -74,19 +74,16 @@ def common_type(first: Type | None, second: Type | None) -> Type | None:
     if first is None or second is None:
         only = first or second
         return only and only.without_symbols()
-    if first.dtype.kind != second.dtype.kind or first.is_array != second.is_array:
+    shape, other = sorted((first.shape, second.shape), key=lambda sizes: (set(sizes) <= {1}, -len(sizes)))
+    # Paddle puts a one-element tensor of any rank where a path has no real value.
+    if set(other) <= {1} and not first.is_array:
+        other = (1,) * len(shape)
+    if (first.dtype.kind, first.is_array, len(shape)) != (second.dtype.kind, second.is_array, len(other)):
         raise Unsupported(
-            f"a variable holds {_described(first)} on one path and {_described(second)} on another"
+            f"a variable holds {_described(first)} on one path, {_described(second)} on another"
         )
-    low, high = sorted((first.shape, second.shape), key=len)
-    # A scalar stands in for a variable that is not yet set, and mixes with one-element tensors.
-    if len(low) != len(high) and (first.is_array or (low and set(low + high) != {1})):
-        raise Unsupported(
-            f"a variable holds {_described(first)} on one path and {_described(second)} on another"
-        )
-    padded = (1,) * (len(high) - len(low)) + low
-    shape = tuple(a if a == b else None for a, b in zip(padded, high, strict=True))
-    return Type(np.promote_types(first.dtype, second.dtype), shape, first.is_array)
+    sizes = tuple(a if a == b else None for a, b in zip(shape, other, strict=True))
+    return Type(np.promote_types(first.dtype, second.dtype), sizes, first.is_array)
 
 
 def conform(g: Graph, variable: Variable, kind: Type) -> Value:
@@ -99,7 +96,9 @@ def conform(g: Graph, variable: Variable, kind: Type) -> Value:
         return g.emit("SequenceConstruct", [g.cast(item, kind.dtype) for item in variable], [kind])[0]
     if not isinstance(variable, Value):
         return g.full([size if isinstance(size, int) else 0 for size in kind.shape], 0, kind.dtype)
-    return g.cast(g.unsqueeze(variable, range(len(kind.shape) - variable.rank)), kind.dtype)
+    if variable.rank != len(kind.shape):
+        variable = g.reshape(variable, [1] * len(kind.shape))
+    return g.cast(variable, kind.dtype)
 
 
 def _conformed(g: Graph, variables: Sequence[Variable], types: Sequence[Type | None]) -> list[Value]:

@@ -14,9 +14,11 @@ from ortops.errors import OrtopsError
 from ortops.exporters.paddle.builder import OPSET, names_read
 from ortops.exporters.paddle.convert import Converter
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.loading import load
+from ortops.exporters.paddle.loading import bytes_of, load
+from ortops.exporters.paddle.program import Program
+from ortops.exporters.paddle.saving import save
 from ortops.exporters.paddle.values import onnx_type
-from ortops.files import PathLike, save_model
+from ortops.files import PathLike
 from ortops.graphs import all_nodes
 from ortops.optimizer import optimize
 from ortops.session import InferenceSession
@@ -38,28 +40,28 @@ def export(
         raise OrtopsError(
             f"{output} is named like a file of a Paddle model; choose a name such as model.onnx"
         )
-    model = _convert(source, prefer_standard)
+    program, weights = load(source)
+    try:
+        model = convert(program, weights, prefer_standard)
+    except OrtopsError as error:
+        raise OrtopsError(f"cannot export {source}: {error}") from None
     if output is not None:
-        save_model(model, output)
+        save(model, output)
     return model
 
 
-def _convert(source: PathLike, prefer_standard: bool) -> onnx.ModelProto:
-    program, weights = load(source)
+def convert(program: Program, weights: dict[str, np.ndarray], prefer_standard: bool) -> onnx.ModelProto:
     g = Graph(prefer_standard)
-    try:
-        model = _model_of(Converter(program, g).convert(weights))
-        used = {name for node in model.graph.node for name in names_read(node)}
-        model.graph.initializer.extend(_initializer(*item) for item in g.constants.items() if item[0] in used)
-        _check_that_it_loads(model)
-        model = model if prefer_standard else optimize(model)
-        write_shapes(model)
-    except OrtopsError as error:
-        raise OrtopsError(f"cannot export {source}: {error}") from None
+    model = _model_of(Converter(program, g).convert(weights))
+    used = {name for node in model.graph.node for name in names_read(node)}
+    model.graph.initializer.extend(_initializer(*item) for item in g.constants.items() if item[0] in used)
+    _check_that_it_loads(model)
+    model = model if prefer_standard else optimize(model)
+    write_shapes(model)
     for tensor in filter(uses_external_data, model.graph.initializer):
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
-        tensor.raw_data = g.constants[tensor.name].tobytes()
+        tensor.raw_data = bytes_of(g.constants[tensor.name])
     return model
 
 

@@ -67,7 +67,7 @@ def _read_block(unread: dict[int, Any], index: int, depth: int) -> list[Op]:
         elif op.type == "write_to_array":
             op.inputs["Array"] = op.outputs["Out"]
         ops.append(op)
-    return _join_branches(ops)
+    return join_branches(ops)
 
 
 def _read_op(message: Any) -> Op:
@@ -92,7 +92,7 @@ def _number(scalar: Any) -> float:
     return getattr(scalar, _SCALAR_FIELDS[scalar.type])
 
 
-def _join_branches(ops: list[Op]) -> list[Op]:
+def join_branches(ops: list[Op]) -> list[Op]:
     """Paddle saves `if c` as a block under c, a block under `not c`, and a selection for each result."""
     joined: list[Op] = []
     agrees: dict[str, bool] = {}  # conditions that equal (or negate) that of the branch that ends `joined`

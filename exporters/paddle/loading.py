@@ -33,6 +33,16 @@ def load(source: PathLike) -> tuple[Program, dict[str, np.ndarray]]:
     return program, _read_weights(weights, program, path.name)
 
 
+def bytes_of(array: np.ndarray) -> bytes:
+    """A copy of an array. If it lies in the mapped file, the pages that were read are given back."""
+    content, owner = array.tobytes(), array.base
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)
+    return content
+
+
 def locate(source: PathLike) -> Path:
     """The graph file, given the model's folder, one of its files, or their path without a suffix."""
     path = Path(source)

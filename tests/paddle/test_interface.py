@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import ortops
 from ortops import OrtopsError
 from ortops.exporters.paddle import Unsupported, export, loading, registry, supported_operators, translates
 from ortops.files import load_model
@@ -130,6 +131,15 @@ def test_an_unread_input_is_refused(tmp_path):
     assert "relu: input Bias is not handled" in refusal(
         write_pdmodel(tmp_path, [("relu", {"Bias": ["w_2"]})])
     )
+
+
+def test_the_saved_model_is_the_returned_one(tmp_path):
+    weights = WEIGHTS | {"w_10": np.arange(80_000, dtype=np.float32).reshape(-1, 2)}
+    model = export(write_json(tmp_path, weights=weights), tmp_path / "out.onnx")
+    assert load_model(tmp_path / "out.onnx") == model
+    x = np.eye(2, 40_000, 20_000, np.float32)
+    got = ortops.InferenceSession(tmp_path / "out.onnx").run(None, {"x": x})
+    assert got[0].tolist() == [[40_001, 39_971], [40_003, 39_973]]
 
 
 def test_a_model_is_never_overwritten(tmp_path):

@@ -365,6 +365,8 @@ IMAGE_CASES = {
         F.conv2d(x, weights(4, 1, 3, 3), padding=[2, 1], groups=4),
         [F.conv2d(x, weights(2, 4, 4, 3), stride=2, padding=padding) for padding in ("SAME", "VALID")],
         F.conv2d(nhwc(x), weights(6, 4, 3, 3), weights(6), padding=[1, 0], data_format="NHWC"),
+        F.conv2d(x, weights(2, 4, 2, 2), padding="SAME"),
+        F.conv2d(x[:, :, 1:], weights(2, 4, 1, 1), stride=4, padding="SAME"),
         F.conv1d(x[:, :, 0], weights(3, 4, 3), padding=1),
         F.conv3d(x.unsqueeze(2), weights(2, 4, 1, 3, 3), padding=[0, 1, 0]),
     ),
@@ -400,6 +402,8 @@ IMAGE_CASES = {
         [F.avg_pool2d(x, 2, ceil_mode=True), F.avg_pool2d(x, [3, 2], 1, [0, 1, 1, 0])],
         [F.avg_pool2d(nhwc(x), 2, data_format="NHWC"), F.avg_pool2d(x, 3, 2, "SAME")],
         [F.adaptive_avg_pool2d(x, size) for size in (1, [3, 1], [2, 4], [12, 5])],
+        [F.max_pool2d(x, 2, 1, "SAME", ceil_mode=True), F.max_pool2d(x[:, :, 1:, 1:], 1, 4, "SAME")],
+        [F.max_pool2d(x[:, :, :2], 3, 2), F.avg_pool2d(x[:, :, :2], 3, 2)],
         [F.adaptive_max_pool2d(x, size) for size in (1, [3, 1], [4, 3])],
     ),
     "nearest": lambda x: (
@@ -510,6 +514,10 @@ DETECTION_CASES = {
             ]
         ],
         [boxes(60).reshape(2, 30, 4), normal(2, 3, 30)],
+    ),
+    "nms": (
+        lambda corners, scores: [vision.nms(corners, 0.3), vision.nms(corners, 0.1, scores)],
+        [boxes(40), normal(40)],
     ),
     "yolo_box": (
         lambda x, size: (

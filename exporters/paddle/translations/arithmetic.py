@@ -20,6 +20,8 @@ _UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp floor log
 def _unary(op_type: str, g: Graph, x: Value) -> Value:
     if x.dtype.kind == "f" or op_type in ("Abs", "Sign", "Relu"):
         return g.op(op_type, x)
+    if op_type in ("Floor", "Ceil"):
+        return x
     raise Unsupported(f"an input of type {x.dtype}")
 
 

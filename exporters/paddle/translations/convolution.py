@@ -10,15 +10,32 @@ from ortops.exporters.paddle.translations.layout import channels_first
 from ortops.exporters.paddle.values import Operand, Value
 
 
-def padding(paddings: list[int], algorithm: str, axes: int) -> dict[str, Any]:
-    """ONNX's attributes for Paddle's padding, which is one number or one pair for each axis."""
-    if algorithm == "SAME":
-        return {"auto_pad": "SAME_UPPER"}
+def explicit_pads(paddings: list[int], algorithm: str, axes: int) -> list[int]:
+    """ONNX's pads for Paddle's, which are one number or one pair for each axis."""
     if algorithm == "VALID":
-        return {"pads": [0, 0] * axes}
+        return [0, 0] * axes
     if algorithm != "EXPLICIT" or len(paddings) not in (axes, 2 * axes):
         raise Unsupported(f"padding_algorithm = {algorithm!r} with paddings = {paddings}")
-    return {"pads": paddings * 2 if len(paddings) == axes else paddings[::2] + paddings[1::2]}
+    return paddings * 2 if len(paddings) == axes else paddings[::2] + paddings[1::2]
+
+
+def padding(
+    x: Value, kernel: Sequence[Any], strides: list[int], paddings: list[int], algorithm: str
+) -> dict[str, Any]:
+    """The attribute that pads a sliding window as Paddle does."""
+    if algorithm != "SAME":
+        return {"pads": explicit_pads(paddings, algorithm, len(strides))}
+    windows = list(zip(x.shape[2:], kernel, strides, strict=True))
+    totals = [
+        max(width - 1 - (size - 1) % step, 0) if isinstance(size, int) else width - 1
+        for size, width, step in windows
+        if isinstance(size, int) or 1 in (width, step)
+    ]
+    if len(totals) == len(windows):
+        return {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}
+    if any(width < step for _, width, step in windows):  # where ONNX Runtime pads by a negative amount
+        raise Unsupported("padding_algorithm = 'SAME' with a stride above the kernel's size")
+    return {"auto_pad": "SAME_UPPER"}
 
 
 @translates(
@@ -37,12 +54,13 @@ def conv(
     padding_algorithm: str = "EXPLICIT",
     data_format: str = "NCHW",
 ) -> Value:
-    attributes = padding(paddings, padding_algorithm, len(strides))
-    if padding_algorithm != "SAME":  # under which Paddle ignores the dilation
-        attributes["dilations"] = dilations
-    return channels_first(
-        g, x, data_format, lambda x: g.op("Conv", x, weight, strides=strides, group=groups, **attributes)
-    )
+    def convolve(x: Value) -> Value:
+        attributes = padding(x, weight.shape[2:], strides, paddings, padding_algorithm)
+        if padding_algorithm != "SAME":  # under which Paddle ignores the dilation
+            attributes["dilations"] = dilations
+        return g.op("Conv", x, weight, strides=strides, group=groups, **attributes)
+
+    return channels_first(g, x, data_format, convolve)
 
 
 @translates(
@@ -63,10 +81,8 @@ def conv_transpose(
     padding_algorithm: str = "EXPLICIT",
     data_format: str = "NCHW",
 ) -> Value:
-    if padding_algorithm == "SAME":
-        raise Unsupported("padding_algorithm = 'SAME'")
     size = g.vector(output_size or [])
-    attributes = padding(paddings, padding_algorithm, 2)
+    attributes: dict[str, Any] = {"pads": explicit_pads(paddings, padding_algorithm, 2)}
     attributes.update(strides=strides, dilations=dilations, group=groups)
 
     def convolve(x: Value) -> Value:
@@ -99,7 +115,11 @@ def deformable_conv(
     groups: int,
     im2col_step: int = 1,
 ) -> Value:
-    attributes = padding(paddings, "EXPLICIT", 2) | {"strides": strides, "dilations": dilations}
+    attributes: dict[str, Any] = {
+        "pads": explicit_pads(paddings, "EXPLICIT", 2),
+        "strides": strides,
+        "dilations": dilations,
+    }
     return g.op(
         "DeformConv",
         x,

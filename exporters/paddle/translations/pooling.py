@@ -38,7 +38,7 @@ def pool(
             return g.op(f"Global{op_type}", x)
         if adaptive:
             return _adaptive(g, x, op_type, kernel)
-        attributes = padding(paddings, padding_algorithm, axes)
+        attributes = padding(x, kernel, strides, paddings, padding_algorithm)
         pads = attributes.get("pads")
         if op_type == "AveragePool" and not exclusive and (pads is None or any(pads) or ceil_mode):
             if ceil_mode or pads is None or pads[:axes] != pads[axes:]:

@@ -51,7 +51,7 @@ def _grid_lines(g: Graph, grid: Value) -> list[Value]:
 
 
 def _weights(g: Graph, coordinates: Value, count: Value, layout: list[int], align_corners: bool) -> Value:
-    """How much each of `count` cells, in a row or a column, weighs in a bilinear sample at each coordinate."""
+    """The weight of each of `count` cells, in a row or a column, in a bilinear sample at each coordinate."""
     side, shifted = g.cast(count, coordinates.dtype), g.unsqueeze(coordinates, [1]) + 1
     places = shifted * ((side - 1) / 2) if align_corners else shifted * (side / 2) - 0.5
     return g.op("Relu", 1 - g.op("Abs", places - g.reshape(g.arange(count, side.dtype), layout)))

@@ -90,6 +90,20 @@ def matrix_nms(
     return detections, index, counts
 
 
+@translates("nms", "nms(Boxes, threshold=iou_threshold) -> KeepBoxesIdxs")
+def nms(g: Graph, boxes: Value, *, threshold: float) -> Value:
+    """The boxes come sorted, so equal scores keep them in that order."""
+    (selected,) = g.custom(
+        ops.GreedyNms,
+        {"selected": Type(np.dtype(np.int64), (None, 3))},
+        boxes=g.unsqueeze(boxes, [0]),
+        scores=g.full([1, 1, g.size(boxes, 0)], 1, boxes.dtype),
+        iou_threshold=g.constant(threshold, np.float32),
+        box_format="ordered",
+    )
+    return g.take(selected, 2, 1)
+
+
 @translates(
     "generate_proposals",
     "generate_proposals_v2(Scores, BboxDeltas, ImShape, Anchors, Variances, pre_nms_top_n=pre_nms_topN,"
