@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 from ortops import ops
-from support.calls import Backend, assert_same
+from support.calls import Backend, assert_same, call
 from support.cuda import Bound
-from support.strategies import all_calls
+from support.strategies import all_calls, normal
 
 # By the declarations, so that an operator without a strategy fails here.
 every_operator = pytest.mark.parametrize("op", ops.OPERATORS)
@@ -71,3 +71,22 @@ def test_callers_buffers_at_odd_addresses(op, data):
     else:
         bound.run()
     assert_as_on_cpu(bound.read(), example)
+
+
+def halves(*shape):
+    return np.float16(normal(np.random.default_rng(shape), *shape))
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        call("RoiPool", x=halves(1, 9, 3, 3), rois=abs(halves(5, 4)) * 2, pooled_height=2),
+        call("CrossMapNorm", x=halves(2, 20, 15), size=9, alpha=0.1),
+        call("CrossMapNormGrad", x=halves(2, 20, 15), dy=halves(2, 20, 15), size=9, alpha=0.1),
+        call("CropTensorGrad", x=halves(4, 24), dy=halves(2, 8), shape=[2, 8], offsets=[1, 8]),
+        call("CropTensorGrad", x=halves(200, 24), dy=halves(2, 8), shape=[2, 8], offsets=[1, 8]),
+    ],
+    ids=lambda example: example.op,
+)
+def test_kernels_that_random_calls_seldom_reach(backend, example):
+    assert_as_on_cpu(backend.run(example), example)
