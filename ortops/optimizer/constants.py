@@ -72,10 +72,9 @@ def _compute(value: ir.Value) -> np.ndarray | None:
     node = value.producer()
     if node is None or (node.domain, node.op_type) == ("", "Constant"):
         tensor = ir.convenience.get_const_tensor(value)
-        is_readable = tensor is not None and not isinstance(tensor, ir.ExternalTensor)
-        return (
-            tensor.numpy() if tensor is not None and is_readable and tensor.size <= _MOST_ELEMENTS else None
-        )
+        if tensor is None or isinstance(tensor, ir.ExternalTensor) or tensor.size > _MOST_ELEMENTS:
+            return None
+        return tensor.numpy()
     if (node.domain, node.op_type) == ("", "Shape"):
         return _sizes(node)
     operands = _operands(value)
@@ -94,9 +93,8 @@ def _sizes(node: ir.Node) -> np.ndarray | None:
     shape = node.inputs[0] and node.inputs[0].shape
     if not isinstance(shape, ir.Shape) or not shape.is_static():
         return None
-    return np.array(shape.numpy(), np.int64)[
-        node.attributes.get_int("start") : node.attributes.get_int("end")
-    ]
+    start, end = node.attributes.get_int("start"), node.attributes.get_int("end")
+    return np.array(shape.numpy()[start:end], np.int64)
 
 
 Arrays = Mapping[ir.Value, np.ndarray]

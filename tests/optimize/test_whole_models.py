@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 import ortops
+from support import patterns
+from support.calls import Backend
 from support.rewriting import (
     assert_equivalent,
     assert_left_alone,
@@ -15,6 +17,9 @@ from support.rewriting import (
     random_feeds,
 )
 
+ROI_ALIGN = """(float[2,2,5,5] x, float[2,4] boxes) => (float[2,2,1,1] y) <int64[2] images = {1,0}> {
+    y = RoiAlign<sampling_ratio=1>(x, boxes, images)
+}"""
 LRN = "(float[1,4,2,2] x) => (float[1,4,2,2] y) { y = LRN<size=3, alpha=0.5>(x) }"
 
 
@@ -82,11 +87,8 @@ def test_rewrites_reach_into_branches_and_loops():
 
 
 def test_new_names_avoid_those_in_use():
-    text = """(float[1,2,5,5] x, float[2,4] boxes) => (float[2,2,1,1] y) <int64[2] images = {0,0}> {
-        "y/Concat" = Abs(boxes)
-        y = RoiAlign<sampling_ratio=1>(x, "y/Concat", images)
-    }"""
-    model = parse(text)
+    text = changed(ROI_ALIGN, "x, boxes,", 'x, "y/Concat",')
+    model = parse(changed(text, "y = ", '"y/Concat" = Abs(boxes)  y = '))
     assert_equivalent(model, optimized(model))
 
 
@@ -117,3 +119,28 @@ def test_weights_in_files_are_not_read(tmp_path):
     assert op_types(optimized(model)) == {"HardSigmoid": 1}
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
     assert_left_alone(onnx.load(tmp_path / "model.onnx", load_external_data=False))
+
+
+@pytest.mark.parametrize(
+    ("text", "op_type"),
+    [
+        (patterns.SWISH, "HardSwish"),
+        (patterns.ATTENTION, "DeformableAttention"),
+        (ROI_ALIGN, "MultiLevelRoiAlign"),
+    ],
+    ids=["hard-swish", "attention", "RoiAlign"],
+)
+def test_float16_is_as_close_to_float32_as_its_rounding_allows(text, op_type):
+    model, half = parse(text), parse(text)
+    for value in (*half.graph.input, *half.graph.output):
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    for tensor in half.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            array = onnx.numpy_helper.to_array(tensor).astype(np.float16)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+    result, feeds = optimized(half), random_feeds(half, N=50)
+    assert op_type in op_types(result)
+    [got] = Backend().session(result).run(None, feeds)
+    [expected] = Backend().session(model).run(None, {name: a.astype(np.float32) for name, a in feeds.items()})
+    assert got.dtype == np.float16
+    np.testing.assert_allclose(got, expected, rtol=5e-3, atol=5e-3)

@@ -1,7 +1,8 @@
 """One rewrite to a module. Patterns come before the single nodes that they contain."""
 
 from ortops.optimizer.rewrites.affine import affine
-from ortops.optimizer.rewrites.attention import attention_by_head, attention_in_place
+from ortops.optimizer.rewrites.attention import attention
+from ortops.optimizer.rewrites.attention_by_head import attention_by_head
 from ortops.optimizer.rewrites.class_candidates import class_candidates
 from ortops.optimizer.rewrites.hard_swish import hard_sigmoid, hard_swish
 from ortops.optimizer.rewrites.lrn import lrn
@@ -26,7 +27,7 @@ REWRITES = (
     class_candidates,
     nms,
     nms_limit,
-    attention_in_place,
+    attention,
     attention_by_head,
     hard_swish,
     hard_sigmoid,
