@@ -12,6 +12,7 @@ from ortops import ops
 from support.calls import Backend, assert_same, call
 from support.cuda import Bound
 from support.strategies import all_calls, normal
+from support.strategies.roi import random_boxes
 
 # By the declarations, so that an operator without a strategy fails here.
 every_operator = pytest.mark.parametrize("op", ops.OPERATORS)
@@ -89,4 +90,14 @@ def halves(*shape):
     ids=lambda example: example.op,
 )
 def test_kernels_that_random_calls_seldom_reach(backend, example):
+    assert_as_on_cpu(backend.run(example), example)
+
+
+def test_a_block_reduces_one_list_after_another(backend):
+    """More classes than the emulated card gets blocks, each with more survivors than a warp has lanes."""
+    rng = np.random.default_rng(0)
+    boxes = random_boxes(rng, 100, 50, 50)[None]
+    example = call(
+        "MultiClassNms", boxes=boxes, scores=normal(rng, 1, 70, 100), nms_threshold=1.0, keep_top_k=3000
+    )
     assert_as_on_cpu(backend.run(example), example)

@@ -11,7 +11,7 @@ from support.strategies.roi import random_boxes
 @pytest.mark.parametrize(
     ("channels", "side", "boxes", "bins"),
     [
-        pytest.param(9, 12, 8, (9, 8), id="two tiles of bins, packed"),
+        pytest.param(9, 12, 14, (9, 8), id="two tiles of bins, and more squares to pack than blocks"),
         pytest.param(2, 12, 2, (65, 64), id="more tiles of bins than blocks"),
         pytest.param(264, 4, 9, (2, 2), id="several tiles of channels in each class"),
         pytest.param(8, 24, 70, (1, 3), id="more boxes than blocks, and more taps than the cache holds"),
