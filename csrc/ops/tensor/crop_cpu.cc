@@ -9,30 +9,51 @@ namespace {
 
 constexpr int64_t kTaskBytes = 1 << 17;
 
-// Copies in pieces of a fixed size, the last overlapping the one before: a call to memcpy for each row would
-// cost more than a short row does.
-template <int64_t kPiece = sizeof(FloatVector)>
-void CopyRows(const char* from, int64_t from_step, char* to, int64_t to_step, int64_t length, int64_t count) {
-  if constexpr (kPiece > 1) {
-    if (length < kPiece) return CopyRows<kPiece / 2>(from, from_step, to, to_step, length, count);
+template <int64_t kBytes>
+HWY_INLINE void CopyPiece(const uint8_t* from, uint8_t* to) {
+  if constexpr (kBytes < 16) {
+    std::memcpy(to, from, kBytes);
+  } else {
+    const hn::FixedTag<uint8_t, kBytes> piece;
+    hn::StoreU(hn::LoadU(piece, from), piece, to);
   }
-  const hn::FixedTag<uint8_t, kPiece> piece;
-  const auto copy = [&](int64_t at) {
-    if constexpr (kPiece < 16) {
-      std::memcpy(to + at, from + at, kPiece);
-    } else {
-      hn::StoreU(hn::LoadU(piece, reinterpret_cast<const uint8_t*>(from + at)), piece,
-                 reinterpret_cast<uint8_t*>(to + at));
-    }
-  };
-  for (; count > 0; --count, from += from_step, to += to_step) {
-    copy(0);
+}
+
+// Calls use(copy) with a function that copies `length` bytes. It works in pieces of a fixed size, the last
+// overlapping the one before: a call to memcpy would cost more than a short row does.
+template <int64_t kPiece = sizeof(FloatVector), class Use>
+HWY_INLINE void WithRowCopier(int64_t length, const Use& use) {
+  if constexpr (kPiece > 1) {
+    if (length < kPiece) return WithRowCopier<kPiece / 2>(length, use);
+  }
+  if (length == kPiece) return use([](const uint8_t* from, uint8_t* to) { CopyPiece<kPiece>(from, to); });
+  use([last = length - kPiece](const uint8_t* from, uint8_t* to) {
+    CopyPiece<kPiece>(from, to);
     if constexpr (kPiece == sizeof(FloatVector)) {
       const int64_t aligned = kPiece - reinterpret_cast<uintptr_t>(to) % kPiece;
-      for (int64_t at = aligned; at < length - kPiece; at += kPiece) copy(at);
+      for (int64_t at = aligned; at < last; at += kPiece) CopyPiece<kPiece>(from + at, to + at);
     }
-    copy(length - kPiece);
-  }
+    CopyPiece<kPiece>(from + last, to + last);
+  });
+}
+
+// Copies the window's bytes from `begin` to `end`: out of the whole tensor with kGather, and into it without.
+template <bool kGather>
+HWY_FLATTEN void CopyWindow(const WindowBytes& window, int64_t begin, int64_t end, const uint8_t* from,
+                            uint8_t* to) {
+  const int64_t start = window.start, length = window.strides.sizes[0];
+  WithRowCopier(length, [&](const auto copy) {
+    ForEachRows(window.strides, begin, end, [&](Rows rows) {
+      const uint8_t* source = from + (kGather ? start + rows.strided : rows.dense);
+      uint8_t* target = to + (kGather ? rows.dense : start + rows.strided);
+      if (rows.length != length) return void(std::copy_n(source, rows.length, target));
+      for (; rows.count > 0; --rows.count) {
+        copy(source, target);
+        source += kGather ? rows.step : length;
+        target += kGather ? length : rows.step;
+      }
+    });
+  });
 }
 
 // How many of the window's bytes lie before `position` in the whole tensor.
@@ -54,12 +75,8 @@ int64_t BytesBefore(const WindowBytes& window, int64_t position) {
 void Run(const CropTensor& op, Context& context) {
   if (op.y.size() == 0) return;
   const WindowBytes window(op.x, WindowOf(op));
-  const char* x = op.x.as<char>() + window.start;
-  char* y = op.y.as<char>();
   ParallelRanges(context, window.strides.count(), kTaskBytes, [&](int64_t begin, int64_t end) {
-    ForEachRows(window.strides, begin, end, [&](Rows rows) {
-      CopyRows(x + rows.strided, rows.step, y + rows.dense, rows.length, rows.length, rows.count);
-    });
+    CopyWindow<true>(window, begin, end, op.x.as<uint8_t>(), op.y.as<uint8_t>());
   });
 }
 
@@ -68,15 +85,12 @@ void Run(const CropTensorGrad& op, Context& context) {
   const int64_t bytes = op.dx.size() * SizeOf(op.dx.type);
   std::optional<WindowBytes> window;
   if (op.dy.size() > 0) window.emplace(op.x, WindowOf(op));
-  const char* dy = op.dy.as<char>();
-  char* dx = op.dx.as<char>();
+  uint8_t* dx = op.dx.as<uint8_t>();
   ParallelRanges(context, bytes, kTaskBytes / 4, [&](int64_t begin, int64_t end) {
     std::memset(dx + begin, 0, end - begin);
     if (!window) return;
-    ForEachRows(window->strides, BytesBefore(*window, begin), BytesBefore(*window, end), [&](Rows rows) {
-      CopyRows(dy + rows.dense, rows.length, dx + window->start + rows.strided, rows.step, rows.length,
-               rows.count);
-    });
+    CopyWindow<false>(*window, BytesBefore(*window, begin), BytesBefore(*window, end), op.dy.as<uint8_t>(),
+                      dx);
   });
 }
 
