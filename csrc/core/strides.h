@@ -9,8 +9,8 @@ namespace ortops {
 // Axis 0 is the innermost. Axes that can be walked as one are merged.
 struct Strides {
   int rank = 1;
-  int64_t sizes[kMaxRank + 1] = {1, 1};
-  int64_t steps[kMaxRank + 1] = {1, 0};
+  int64_t sizes[kMaxRank + 1] = {1, 1, 1};
+  int64_t steps[kMaxRank + 1] = {1};
 
   void AddOuterAxis(int64_t size, int64_t step) {
     if (size == 1) return;

@@ -25,12 +25,20 @@ HWY_INLINE void ForEachRows(const Strides& strides, int64_t begin, int64_t end, 
     offset += index[axis] * steps[axis];
   }
   while (begin < end) {
+    // As much of a row as there is to do; if all of it, as many rows; and if all of those, as many planes.
     const int64_t length = std::min(sizes[0] - index[0], end - begin);
-    int64_t count = length == sizes[0] ? sizes[1] - index[1] : 1;
-    if (count * length > end - begin) count = (end - begin) / length;
-    body(Rows{begin, offset, length, count, steps[1]});
-    begin += count * length;
-    offset += count * steps[1] - index[0] * steps[0];
+    const auto at_most = [&](int64_t wanted, int64_t each) {
+      return wanted * each <= end - begin ? wanted : (end - begin) / each;
+    };
+    const int64_t count = length == sizes[0] ? at_most(sizes[1] - index[1], length) : 1;
+    const int64_t planes =
+        count * length == sizes[1] * sizes[0] ? at_most(sizes[2] - index[2], count * length) : 1;
+    const int64_t row_step = steps[1], plane_step = steps[2];
+    for (int64_t plane = 0; plane < planes; ++plane, begin += count * length) {
+      body(Rows{begin, offset + plane * plane_step, length, count, row_step});
+    }
+    offset += (planes - 1) * plane_step + count * row_step - index[0] * steps[0];
+    index[2] += planes - 1;
     index[0] = 0;
     index[1] += count;
     for (int axis = 1; axis + 1 < strides.rank && index[axis] == sizes[axis]; ++axis) {

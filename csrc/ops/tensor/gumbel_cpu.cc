@@ -132,10 +132,14 @@ HWY_FLATTEN void Backward(const Block block, const float* dy, const float* soft,
                           float* dx) {
   PerGroup means;
   block.Fold(means, Splat(0), kAdd, [&](Place place, auto lanes) {
+    PrefetchAhead(dx + place.offset, 0);
     return hn::Mul(lanes.Load(dy + place.offset), lanes.Load(soft + place.offset));
   });
   const FloatVector scale = Splat(Reciprocal(temperature));
   block.ForEach([&](Place place, auto lanes) {
+    // Memory would stand idle while this pass works in the cache.
+    PrefetchAhead(dy + place.offset, block.distance());
+    PrefetchAhead(soft + place.offset, block.distance());
     const FloatVector centred = hn::Sub(lanes.Load(dy + place.offset), means[place.group]);
     lanes.Store(hn::Mul(hn::Mul(lanes.Load(soft + place.offset), centred), scale), dx + place.offset);
   });

@@ -3,6 +3,8 @@
 // Work comes in blocks that fit in cache. A block's slices form groups, and a `PerGroup` array holds one
 // vector for each, in which every lane has the value of its own slice. Both kinds of block offer:
 //
+//   groups(), vectors()              how many it has
+//   distance()                       the bytes from an element to its like in the next block
 //   ForEachElement(body)             body(offset, lanes), with vectors as full as they can be
 //   ForEach(body)                    body(place, lanes)
 //   Fold(totals, first, join, term)  joins term(place, lanes) over each slice
@@ -31,6 +33,7 @@ struct ColumnBlock {
   int64_t outers;  // More than one only if `width` is all of `inner`.
 
   int64_t groups() const { return outers * CeilDiv<int64_t>(width, kLanes); }
+  int64_t distance() const { return (width == inner ? outers * classes * inner : width) * sizeof(float); }
   int64_t vectors() const { return classes * groups(); }
 
   template <class Body>
@@ -96,6 +99,7 @@ struct PackedBlock {
   Packing packing;
 
   int64_t groups() const { return count; }
+  int64_t distance() const { return count * length * sizeof(float); }
   int64_t vectors() const { return count * (whole + 1); }
 
   template <class Body>
