@@ -168,6 +168,12 @@ def test_roi_align_on_known_values(backend):
     backend.check(whole.but(rois=floats([2, 2, 2, 2])), [np.full_like(G, 7.5)])
 
 
+def test_roi_align_refuses_a_level_wider_than_float32_can_index(backend):
+    wide = np.zeros((1, 1, 1, 2**24 + 4), np.float32)
+    with pytest.raises(Exception, match=r"MultiLevelRoiAlign: x: expected sides of at most 2\^24"):
+        backend.run(pool("MultiLevelRoiAlign", wide, floats([2**24 + 4, 0, 2**24 + 4, 1]), sampling_ratio=1))
+
+
 def test_roi_align_on_an_empty_level(backend):
     backend.check(
         pool("MultiLevelRoiAlign", G[:, :, :0], floats([0, 0, 1, 1])), [np.zeros((1, 1, 1, 1), np.float32)]

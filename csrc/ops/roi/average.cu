@@ -2,6 +2,7 @@
 #include "generated/roi.h"
 #include "ops/roi/cuda_plan.h"
 #include "ops/roi/cuda_taps.h"
+#include "ops/roi/levels.h"
 
 namespace ortops::cuda {
 namespace {
@@ -190,6 +191,7 @@ void Run(const DeformablePSRoiPoolGrad& op, Context& context) {
 }
 
 void Run(const MultiLevelRoiAlign& op, Context& context) {
+  CheckLevels(op.x);
   Job job = JobOf(op, op.C);
   job.level_count = static_cast<int>(op.x.size());
   job.pixel_offset = op.pixel_offset;

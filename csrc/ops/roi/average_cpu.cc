@@ -2,6 +2,7 @@
 #include <variant>
 
 #include "generated/roi.h"
+#include "ops/roi/levels.h"
 #include "ops/roi/taps.h"
 #include "ops/roi/walk.h"
 
@@ -322,6 +323,7 @@ void Run(const DeformablePSRoiPoolGrad& op, Context& context) {
 }
 
 void Run(const MultiLevelRoiAlign& op, Context& context) {
+  CheckLevels(op.x);
   const PlacedBoxes boxes(op.rois, op.rois_num, op.N, [&](const Box& box) {
     return LevelOf(box, op.level_areas.begin(), op.x.size(), op.pixel_offset);
   });
