@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import ChainMap, Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -113,7 +113,7 @@ class Converter:
             )
 
     def _apply(self, op: Op, scope: Scope) -> None:
-        if op.type == COPY:
+        if op.type in (COPY, "assign"):  # only these may read a variable that is not yet set
             scope[op.writes[0]] = scope.get(op.reads[0])
         elif op.type == NEW_ARRAY:
             scope[op.writes[0]] = []
@@ -158,24 +158,15 @@ class Converter:
         if translation is None:
             raise Unsupported("no translation")
         self._problems += [f"{op.type}: {what} is not handled" for what in translation.unread(op)]
-        # Paddle copies variables that are not yet set; to compute with one is an error.
-        bound = translation.arguments(
-            op, self._g, scope.get if op.type == "assign" else partial(_read, scope)
-        )
+        bound = translation.arguments(op, self._g, partial(_read, scope))
         targets = translation.targets(op)
         self._g.declared = [kind for target in targets for kind in self._declared(target)]
         returned = translation.function(*bound.args, **bound.kwargs)
         call = Call(translation.function, dict(list(bound.arguments.items())[1:]))
-        for target, result in zip(
-            targets, returned if isinstance(returned, tuple) else [returned], strict=False
-        ):
-            pairs = zip(target, result, strict=True) if isinstance(target, list) else [(target, result)]
-            for name, variable in pairs:
-                for value in variable if isinstance(variable, list) else [variable]:
-                    if value is not None and value.origin is None:
-                        value.origin = call
-                if name is not None:
-                    scope[name] = variable if op.type == "assign" else self._as_declared(name, variable)
+        for name, variable in _named(targets, returned if isinstance(returned, tuple) else (returned,)):
+            for value in variable if isinstance(variable, list) else filter(None, [variable]):
+                value.origin = value.origin or call
+            scope[name] = self._as_declared(name, variable)
 
     def _as_declared(self, name: str, variable: Variable) -> Variable:
         """Before 2.5, Paddle had no scalars: operators gave, and their readers expect, the shape [1]."""
@@ -198,6 +189,17 @@ class Converter:
             except Unsupported:
                 continue
             scope[name] = values[0] if isinstance(self._program.types.get(name), Declared) else values
+
+
+def _named(
+    targets: Sequence[str | list[str] | None], results: Sequence[Any]
+) -> Iterator[tuple[str, Variable]]:
+    """A translation may leave out the last results, and a file may not name them all."""
+    for target, result in zip(targets, results, strict=False):
+        if isinstance(target, list):
+            yield from zip(target, result, strict=True)
+        elif target is not None:
+            yield target, result
 
 
 def _read(scope: Scope, name: str) -> Any:

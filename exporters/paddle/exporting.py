@@ -51,7 +51,7 @@ def export(
 
 
 def convert(program: Program, weights: dict[str, np.ndarray], prefer_standard: bool) -> onnx.ModelProto:
-    g = Graph(prefer_standard)
+    g = Graph(prefer_standard, program.from_paddle_2)
     model = _model_of(Converter(program, g).convert(weights))
     used = {name for node in model.graph.node for name in names_read(node)}
     model.graph.initializer.extend(_initializer(*item) for item in g.constants.items() if item[0] in used)

@@ -18,9 +18,10 @@ END = 2**63 - 1  # a slice that ends here runs to the end of its axis
 
 
 class Graph(Builder):
-    def __init__(self, prefer_standard: bool = False) -> None:
+    def __init__(self, prefer_standard: bool, from_paddle_2: bool) -> None:
         super().__init__()
         self.prefer_standard = prefer_standard
+        self.from_paddle_2 = from_paddle_2  # a few operators changed their meaning in Paddle 3
         self.declared: list[Declared] = []  # the file's types for the results of the current operator
         # Legacy tensors carry their rows per image (LoD) along. The key is the symbol for their length.
         self.rows_per_image: dict[Size, Value] = {}

@@ -23,11 +23,13 @@ _ATTRIBUTE_FIELDS = (
     *("int", "float", "string", "ints", "floats", "strings", "bool", "bools", "block", "long", "blocks"),
     *("longs", "doubles", "variable", "variables", "double", "scalar", "scalars"),
 )
+_TYPED_VALUES = {"values", *(f"{kind}_values" for kind in ("bool", "fp16", "fp32", "fp64", "int32", "int64"))}
 _SCALAR_FIELDS = {1: "bool", 2: "long", 3: "double"}
 
 
 def read(content: bytes) -> Program:
-    blocks = ProgramDesc.FromString(content).blocks
+    message = ProgramDesc.FromString(content)
+    blocks = message.blocks
     if not blocks:
         raise OrtopsError("it holds no graph")
     tensors = [var for block in blocks for var in block.vars if var.type.kind == _TENSOR]
@@ -43,6 +45,7 @@ def read(content: bytes) -> Program:
         outputs=[(op.reads[0], op.reads[0]) for op in by_column("fetch")],
         parameters={var.name: var.name for var in tensors if var.persistable},
         types={var.name: _declared(var.type.dense) for var in tensors},
+        from_paddle_2=message.version.number < 3_000_000,
     )
 
 
@@ -81,8 +84,12 @@ def _read_op(message: Any) -> Op:
         value = getattr(attribute, field)
         if field.startswith("variable"):  # an attribute computed at run time is one more input
             op.inputs[attribute.name] = [value] if field == "variable" else list(value)
+        elif attribute.name in _TYPED_VALUES:  # all but one of these are empty
+            op.attributes.setdefault("values", []).extend(
+                map(_number, value) if field == "scalars" else value
+            )
         elif field.endswith("s"):
-            op.attributes[attribute.name] = list(map(_number, value) if field == "scalars" else value)
+            op.attributes[attribute.name] = list(value)
         else:
             op.attributes[attribute.name] = _number(value) if field == "scalar" else value
     return op

@@ -86,6 +86,7 @@ class Program:
     outputs: list[tuple[str, str]]  # the same for its outputs
     parameters: dict[str, str]
     types: dict[str, Declared | list[Declared]]
+    from_paddle_2: bool = False
 
 
 def copy(source: str, target: str) -> Op:

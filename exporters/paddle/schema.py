@@ -8,7 +8,8 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 # Each field is "number type name"; a star marks a repeated one.
 _MESSAGES = {
-    "ProgramDesc": "1 BlockDesc* blocks",
+    "ProgramDesc": "1 BlockDesc* blocks, 4 Version version",
+    "Version": "1 int64 number",
     "BlockDesc": "3 VarDesc* vars, 4 OpDesc* ops",
     "VarDesc": "1 string name, 2 VarType type, 3 bool persistable",
     "VarType": "1 int32 kind, 3 DenseDesc dense",

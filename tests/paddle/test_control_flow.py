@@ -75,7 +75,7 @@ def test_scalars_have_one_element_where_the_file_says_so():
 
 
 def test_a_loop_variable_that_starts_unset():
-    unset = op("assign_value", "y", shape=[1], dtype=5, fp32_values=[1.77113e27])
+    unset = op("assign_value", "y", shape=[1], dtype=5, values=[1.77113e27])
     body = [op("cast", "y", "x", out_dtype=3), op("logical_not", "flag", "flag")]
     assert results(exported([unset, control(WHILE, "flag", body)])) == [X.tolist(), []]
 

@@ -28,10 +28,16 @@ def test_json_matches_paddle(name, tmp_path):
     assert_same(run(exported(name, "json", tmp_path), inputs), programs.run_eagerly(function, inputs))
 
 
-@pytest.mark.parametrize("name", programs.PROGRAMS)
+def recorded(name):
+    with zipfile.ZipFile(programs.ARCHIVE) as archive, np.load(archive.open(f"{name}.npz")) as arrays:
+        return list(arrays.values())
+
+
+@pytest.mark.parametrize("name", programs.LEGACY_PROGRAMS)
 def test_pdmodel_matches_paddle(name, tmp_path):
-    _, inputs, _ = programs.PROGRAMS[name]
-    assert_same(run(exported(name, "pdmodel", tmp_path), inputs), predictor(tmp_path)(numbered(inputs)))
+    _, inputs, _ = programs.LEGACY_PROGRAMS[name]
+    got = run(exported(name, "pdmodel", tmp_path), inputs)
+    assert_same(got, recorded(name) if name in programs.RECORDED else predictor(tmp_path)(numbered(inputs)))
 
 
 @pytest.mark.parametrize("name", [*programs.IMAGE_CASES, "yolo_box", "prior_box", "reshaping", "creation"])
@@ -91,13 +97,10 @@ def test_slow_uses_of_grid_sample_are_replaced(form, tmp_path):
     assert not {"GridSample", "Transpose"} & set(kinds)
 
 
-def test_operators_of_older_models(tmp_path):
-    with zipfile.ZipFile(programs.ARCHIVE) as archive, np.load(archive.open("legacy_only.npz")) as arrays:
-        expected = list(arrays.values())
-    for prefer_standard in (False, True):
-        model = exported("legacy_only", "pdmodel", tmp_path, prefer_standard=prefer_standard)
-        assert_same(run(model, [programs.SMALL_MAP]), expected)
-        assert ("CrossMapNorm" in op_types(model)) != prefer_standard
+def test_lrn_as_a_standard_operator(tmp_path):
+    model = exported("legacy_only", "pdmodel", tmp_path, prefer_standard=True)
+    assert op_types(model, ops.DOMAIN) == []
+    assert_same(run(model, [programs.SMALL_MAP]), recorded("legacy_only"))
 
 
 def test_a_scale_in_double_precision_gives_paddles_size(tmp_path):

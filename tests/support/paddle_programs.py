@@ -593,6 +593,8 @@ def legacy_only(x):
         op("shuffle_channel", {"X": x}, group=2),
         op("top_k", {"X": x}, ["Out", "Indices"], k=3),
         op("mean", {"X": x}),
+        op("reverse", {"X": x}, axis=[1]),
+        paddle.strided_slice(x, [1, 3], [2**31 - 1, 2], [-1, -1], [-1, -2]),
         op("norm", {"X": x}, ["Out", "Norm"], axis=1, epsilon=0.1),
         op("lrn", {"X": x}, ["Out", "MidOut"], n=3, k=1.5, alpha=0.1, beta=0.6, data_format="NHWC"),
         op("pool2d", {"X": x}, pooling_type="max", ksize=[2, 2], global_pooling=True),
@@ -692,6 +694,9 @@ PROGRAMS = {
     **{name: (function, [MAP], (0, 2, 3)) for name, function in IMAGE_CASES.items()},
     **{name: (function, [X, np.int64([2])], (0,)) for name, function in CONTROL_FLOW.items()},
 }
+LEGACY_PROGRAMS = PROGRAMS | {"legacy_only": (legacy_only, [SMALL_MAP], (0,))}
+# Paddle 3 runs these files with other results or crashes, so the archive holds Paddle 2's results too.
+RECORDED = ("rounding", "slices", "legacy_only")
 
 
 def as_list(results):
@@ -739,17 +744,23 @@ def without_callstacks(path):
     return graph.SerializeToString()
 
 
-def renew_archive(folder):
-    files = {}
-    for name, program in (PROGRAMS | {"legacy_only": (legacy_only, [SMALL_MAP], (0,))}).items():
-        files[f"{name}.pdmodel"] = without_callstacks(save(*program, folder) / "model.pdmodel")
-    # Paddle 3 crashes on the last program, so its results are kept too.
+def recorded_results(folder, inputs):
     paddle.enable_static()
     executor, results = paddle.static.Executor(), io.BytesIO()
     program, _, outputs = paddle.static.load_inference_model(str(folder / "model"), executor)
-    np.savez(results, *executor.run(program, {"x0": SMALL_MAP}, outputs))
+    np.savez(results, *executor.run(program, {f"x{at}": array for at, array in enumerate(inputs)}, outputs))
+    paddle.disable_static()
+    return results.getvalue()
+
+
+def renew_archive(folder):
+    files = {}
+    for name, program in LEGACY_PROGRAMS.items():
+        files[f"{name}.pdmodel"] = without_callstacks(save(*program, folder) / "model.pdmodel")
+        if name in RECORDED:
+            files[f"{name}.npz"] = recorded_results(folder, program[1])
     with zipfile.ZipFile(ARCHIVE, "w") as archive:
-        for name, content in (files | {"legacy_only.npz": results.getvalue()}).items():
+        for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
 
 

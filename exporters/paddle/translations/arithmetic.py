@@ -49,7 +49,14 @@ def log2(g: Graph, x: Value) -> Value:
 def round_(g: Graph, x: Value, *, decimals: int = 0) -> Value:
     if decimals:
         raise Unsupported(f"decimals = {decimals}")
-    return g.op("Round", x) if x.dtype.kind == "f" else x
+    if x.dtype.kind != "f":
+        return x
+    return round_half_away(g, x) if g.from_paddle_2 else g.op("Round", x)
+
+
+def round_half_away(g: Graph, x: Value) -> Value:
+    even = g.op("Round", x)
+    return g.where(g.op("Abs", x - even).equals(0.5), x + g.op("Sign", x) * 0.5, even)
 
 
 @translates("pow", "pow(X, FactorTensor|factor)")

@@ -9,11 +9,6 @@ from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.values import Operand, Type, Value
 
 
-@translates("assign", "assign(X)")
-def assign(g: Graph, x: Variable) -> Variable:
-    return x
-
-
 @translates("assign_out")
 def assign_out(g: Graph, x: Value, target: Value) -> Value:
     return x

@@ -72,14 +72,8 @@ def assign_value(
     shape: list[int],
     dtype: int | str,
     values: Sequence[float] = (),
-    bool_values: Sequence[int] = (),
-    fp32_values: Sequence[float] = (),
-    fp64_values: Sequence[float] = (),
-    int32_values: Sequence[int] = (),
-    int64_values: Sequence[int] = (),
 ) -> Value | None:
-    numbers = values or bool_values or fp32_values or fp64_values or int32_values or int64_values
-    array = saturated(numbers, element_type(dtype)).reshape(shape)
+    array = saturated(values, element_type(dtype)).reshape(shape)
     return None if array.size == 1 and array == _UNSET else g.constant(array)
 
 

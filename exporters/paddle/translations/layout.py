@@ -75,7 +75,9 @@ def unsqueeze(g: Graph, x: Value, axes: Operand) -> Value:
 
 @translates("transpose", "transpose2(X, perm=axis)")
 def transpose(g: Graph, x: Value, *, perm: list[int], data_format: str = "") -> Value:
-    return g.transpose(x, g.axes(x, perm))
+    if sorted(order := g.axes(x, perm)) != list(range(x.rank)):
+        raise Unsupported(f"perm = {perm} for a tensor of rank {x.rank}")
+    return g.transpose(x, order)
 
 
 @translates("concat", "concat(X*, AxisTensor|axis)")
@@ -152,7 +154,7 @@ def repeat_interleave(g: Graph, x: Value, *, repeats: int, axis: int, output_siz
     return g.take(x, g.arange(g.size(x, axis) * repeats) / repeats, axis)
 
 
-@translates("flip", "flip(X)")
+@translates("flip", "flip(X)", "reverse(X)")
 def flip(g: Graph, x: Value, *, axis: list[int]) -> Value:
     axes = g.axes(x, axis)
     return g.slice(x, axes, *([bound] * len(axes) for bound in (-1, -END, -1)))

@@ -6,6 +6,7 @@ from ortops import ops
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
+from ortops.exporters.paddle.translations.arithmetic import round_half_away
 from ortops.exporters.paddle.values import Value
 
 
@@ -49,11 +50,6 @@ def _levels(g: Graph, x: Value, scale: Value, qmax: int, round_type: int) -> Val
     if round_type == 0:
         return g.clip(g.op("Round", factor * x), -qmax - 1, qmax)
     return round_half_away(g, factor * g.where(x > scale, scale, g.where(x < -scale, -scale, x)))
-
-
-def round_half_away(g: Graph, x: Value) -> Value:
-    even = g.op("Round", x)
-    return g.where(g.op("Abs", x - even).equals(0.5), x + g.op("Sign", x) * 0.5, even)
 
 
 for _name, _operator in (

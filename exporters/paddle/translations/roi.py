@@ -153,9 +153,8 @@ def _align(
 ) -> Value:
     grid = {"aligned": False} | grid | {"sampling_ratio": max(grid["sampling_ratio"], 0)}
     results = {"y": _pooled(levels[0], rois, levels[0].shape[1], grid)}
-    return g.custom(ops.MultiLevelRoiAlign, results, x=levels, rois=rois, rois_num=counts, **grid, **pyramid)[
-        0
-    ]
+    inputs = {"x": levels, "rois": rois, "rois_num": counts}
+    return g.custom(ops.MultiLevelRoiAlign, results, **inputs, **grid, **pyramid)[0]
 
 
 def _level_areas(min_level: int, max_level: int, refer_level: int, refer_scale: int) -> list[float]:

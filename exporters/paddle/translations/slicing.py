@@ -39,6 +39,9 @@ def slice_(
         return array_read(g, x, starts)
     bounds = dict(zip(g.axes(x, axes), _per_axis(g, len(axes), starts, ends, steps), strict=True))
     indices = {axis: bounds.pop(axis)[0] for axis in sorted(g.axes(x, decrease_axis), reverse=True)}
+    if g.from_paddle_2 and steps is not None:  # it saves x[::-1] as going backwards to -1
+        for axis, (start, end, step) in bounds.items():
+            bounds[axis] = start, g.where(end.equals(-1) & (step < 0), -END, end), step
     if bounds:
         x = g.slice(x, list(bounds), *zip(*bounds.values(), strict=True))
     for axis, index in indices.items():
@@ -100,15 +103,9 @@ def set_slice(
     dtype: int = -1,
     shape: Sequence[int] = (),
     values: Sequence[float] = (),
-    bool_values: Sequence[int] = (),
-    fp32_values: Sequence[float] = (),
-    fp64_values: Sequence[float] = (),
-    int32_values: Sequence[int] = (),
-    int64_values: Sequence[int] = (),
 ) -> Value:
     if content is None:
-        numbers = values or bool_values or fp32_values or fp64_values or int32_values or int64_values
-        content = g.constant(saturated(numbers, x.dtype).reshape(shape))
+        content = g.constant(saturated(values, x.dtype).reshape(shape))
     dropped = sorted(g.axes(x, decrease_axes))
     ranges = [
         (axis, start, g.where(start.equals(-1), END, start + 1) if axis in dropped else end, step)

@@ -38,9 +38,9 @@ def multiclass_nms(
 ) -> tuple[Value, Value, Value]:
     if boxes.shape[-1] != 4 and isinstance(boxes.shape[-1], int):
         raise Unsupported(f"polygons of {boxes.shape[-1]} coordinates")
-    rows = None
-    if scores.rank == 2:
-        rows = counts_of(g, boxes, rois_num) or g.cast(g.shape(boxes, 0, 1), np.int32)
+    rows = counts_of(g, boxes, rois_num) if scores.rank == 2 else None
+    if scores.rank == 2 and rows is None:
+        raise Unsupported("a box for each class, without the number of boxes in each image")
     detections, counts, index = g.custom(
         ops.MultiClassNms,
         _detections(boxes, (rows or boxes).shape[0]),
