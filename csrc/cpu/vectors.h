@@ -8,6 +8,8 @@ namespace ortops::ORTOPS_ISA {
 
 template <class D>
 struct AllLanes {
+  static constexpr size_t count = HWY_MAX_LANES_D(D);
+
   template <class T>
   HWY_INLINE auto Load(const T* from) const {
     return hn::LoadU(hn::Rebind<T, D>(), from);

@@ -1,5 +1,6 @@
 // GumbelSoftmax and its gradient.
 #include <cmath>
+#include <utility>
 
 #include "cpu/vector_math.h"
 #include "ops/tensor/slices_cpu.h"
@@ -109,20 +110,23 @@ struct Sampler {
   template <class Block>
   void Normalise(const Block& block, PerGroup& tops) const {
     // The weights go elsewhere, because a load stalls behind a partial store that it overlaps.
-    constexpr int64_t kStackVectors = 512;
-    FloatVector on_stack[kStackVectors];
-    const Scratch<float> on_heap(context, block.vectors() > kStackVectors ? block.vectors() * kLanes : 0);
-    FloatVector* const weights = on_heap.data() ? reinterpret_cast<FloatVector*>(on_heap.data()) : on_stack;
-    FloatVector* weight = weights;
+    constexpr int64_t kStackSize = 4096;
+    HWY_ALIGN float on_stack[kStackSize];
+    const Scratch<float> on_heap(context, block.size() > kStackSize ? block.size() : 0);
+    float* const weights = on_heap.data() ? on_heap.data() : on_stack;
+    float* next = weights;
     PerGroup sums;
     block.Fold(sums, Splat(0), kAdd, [&](Place place, auto lanes) {
       const FloatVector gap = hn::Sub(lanes.Load(work() + place.offset), tops[place.group]);
-      return *weight++ = Exp2(hn::Mul(gap, Splat(exponent_scale)));
+      const FloatVector weight = Exp2(hn::Mul(gap, Splat(exponent_scale)));
+      lanes.Store(weight, std::exchange(next, next + lanes.count));
+      return weight;
     });
     for (int64_t group = 0; group < block.groups(); ++group) sums[group] = hn::Div(Splat(1), sums[group]);
-    weight = weights;
+    next = weights;
     block.ForEach([&](Place place, auto lanes) {
-      lanes.Store(hn::Mul(*weight++, sums[place.group]), work() + place.offset);
+      const FloatVector weight = lanes.Load(std::exchange(next, next + lanes.count));
+      lanes.Store(hn::Mul(weight, sums[place.group]), work() + place.offset);
     });
   }
 };

@@ -258,6 +258,7 @@ template <class T>
 void Mean(const Reduce& op, Context& context) {
   using Total = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
   constexpr bool kWidens = !std::is_same_v<T, Total>;
+  if (op.x.size() == op.y.size()) return FoldAxes<Sum, T>(op, context, op.y.as<T>());
   const Scratch<Total> wide(context, kWidens ? op.y.size() : 0);
   Total* totals = kWidens ? wide.data() : op.y.as<Total>();
   FoldAxes<Sum, T>(op, context, totals);

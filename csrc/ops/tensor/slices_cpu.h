@@ -3,7 +3,7 @@
 // Work comes in blocks that fit in cache. A block's slices form groups, and a `PerGroup` array holds one
 // vector for each, in which every lane has the value of its own slice. Both kinds of block offer:
 //
-//   groups(), vectors()              how many it has
+//   groups(), size()                 how many groups and elements it has
 //   distance()                       the bytes from an element to its like in the next block
 //   ForEachElement(body)             body(offset, lanes), with vectors as full as they can be
 //   ForEach(body)                    body(place, lanes)
@@ -33,12 +33,12 @@ struct ColumnBlock {
   int64_t outers;  // More than one only if `width` is all of `inner`.
 
   int64_t groups() const { return outers * CeilDiv<int64_t>(width, kLanes); }
-  int64_t distance() const { return (width == inner ? outers * classes * inner : width) * sizeof(float); }
-  int64_t vectors() const { return classes * groups(); }
+  int64_t distance() const { return (width == inner ? size() : width) * sizeof(float); }
+  int64_t size() const { return outers * classes * width; }
 
   template <class Body>
   HWY_INLINE void ForEachElement(const Body& body) const {
-    const int64_t rows = width == inner ? 1 : classes, length = outers * classes * width / rows;
+    const int64_t rows = width == inner ? 1 : classes, length = size() / rows;
     for (int64_t row = 0; row < rows; ++row) {
       ForEachVector(length, [&](int64_t index, auto lanes) { body(start + row * inner + index, lanes); });
     }
@@ -99,12 +99,12 @@ struct PackedBlock {
   Packing packing;
 
   int64_t groups() const { return count; }
-  int64_t distance() const { return count * length * sizeof(float); }
-  int64_t vectors() const { return count * (whole + 1); }
+  int64_t distance() const { return size() * sizeof(float); }
+  int64_t size() const { return count * length; }
 
   template <class Body>
   HWY_INLINE void ForEachElement(const Body& body) const {
-    ForEachVector(count * length, [&](int64_t index, auto lanes) { body(start + index, lanes); });
+    ForEachVector(size(), [&](int64_t index, auto lanes) { body(start + index, lanes); });
   }
 
   template <class Body>
@@ -141,9 +141,11 @@ struct PackedBlock {
         place.classes = hn::Add(place.classes, hn::Set(Ints(), packing.classes));
       }
     };
-    if (whole > 0)
-      packing.width == kLanes ? walk_whole(AllLanes<Floats>())
-                              : walk_whole(FirstLanes<Floats>{size_t(packing.width)});
+    if (packing.width == kLanes) {
+      walk_whole(AllLanes<Floats>());
+    } else {
+      walk_whole(FirstLanes<Floats>{size_t(packing.width)});
+    }
     body(place, FirstLanes<Floats>{size_t(length - whole * packing.width)});
   }
 };
@@ -156,14 +158,14 @@ void ForEachPackedBlock(Context& context, const ClassLayout& layout, const Task&
   const int64_t length = packing.outers * layout.classes * layout.inner;
   const int64_t groups = std::clamp<int64_t>(kSliceTaskElements / 8 / length, 1, kMaxGroups);
   const int64_t grain = CeilDiv(kSliceTaskElements, groups * length) * groups * length;
-  ParallelRanges(context, layout.outer * layout.classes * layout.inner, grain,
-                 [&](int64_t begin, int64_t end) {
-                   while (begin < end) {
-                     const int64_t count = std::clamp<int64_t>((end - begin) / length, 1, groups);
-                     task(PackedBlock(begin, count, std::min(length, end - begin), packing));
-                     begin += count * length;
-                   }
-                 });
+  const int64_t size = layout.outer * layout.classes * layout.inner;
+  ParallelRanges(context, size, grain, [&](int64_t begin, int64_t end) {
+    // The tensor's last group may have fewer outer indices than the others, and is then a block of its own.
+    for (int64_t count; begin < end; begin += count * length) {
+      count = std::clamp<int64_t>((end - begin) / length, 1, groups);
+      task(PackedBlock(begin, count, std::min(length, end - begin), packing));
+    }
+  });
 }
 
 template <class Task>
