@@ -17,6 +17,7 @@ from safetensors.numpy import load_file
 
 from ortops import ops
 from ortops.errors import OrtopsError
+from ortops.graphs import parse_nodes
 from ortops.models import resnet
 from ortops.shapes import infer_shapes
 
@@ -96,14 +97,14 @@ def build(weights: Mapping[str, np.ndarray] | None = None) -> onnx.ModelProto:
     model = parser.parse_model(f"{_HEADER} {_INTERFACE} {{}}")
     model.graph.node.extend(
         [
-            *_parse(_PREPARE),
+            *parse_nodes(_PREPARE),
             *backbone.nodes,
-            *_parse(_RESPOND.format(features=f'"{backbone.output}"')),
+            *parse_nodes(_RESPOND.format(features=f'"{backbone.output}"')),
             *_average(backbone.output, "region_features"),
             *_average("evidence", "region_evidence"),
-            *_parse(_SCORE),
+            *parse_nodes(_SCORE),
             *_suppress(),
-            *_parse(_SELECT),
+            *parse_nodes(_SELECT),
         ]
     )
     for node in model.graph.node:
@@ -118,10 +119,6 @@ def build(weights: Mapping[str, np.ndarray] | None = None) -> onnx.ModelProto:
 def class_names() -> list[str]:
     names = json.loads(_download(*CLASS_NAMES).read_bytes())["id2label"]
     return [names[str(label)].split(",")[0] for label in range(len(names))]
-
-
-def _parse(text: str) -> list[onnx.NodeProto]:
-    return list(parser.parse_graph(f"part () => () {{ {text} }}").node)
 
 
 def _average(feature_map: str, output: str) -> list[onnx.NodeProto]:

@@ -94,6 +94,7 @@ def test_command(tmp_path, monkeypatch):
     assert "PASS" in out and "the NumPy reference" in out
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "my photos",
+        "ortops-demo.html",
         "ortops-demo.onnx",
         "ortops-demo.png",
     ]
