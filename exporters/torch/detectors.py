@@ -65,6 +65,7 @@ def _select_ssd(
     for index, (anchors, shape) in enumerate(zip(image_anchors, image_shapes, strict=True)):
         boxes = self.box_coder.decode_single(head_outputs["bbox_regression"][index], anchors)
         scores = head_outputs["cls_logits"][index].softmax(1).T[1:]
+        scores = scores.clamp(min=self.score_thresh)  # TopK passes over equal scores faster.
         scores, anchor = scores.topk(_topk_min(scores, self.topk_candidates, 1))
         label, rank = torch.where(scores > self.score_thresh)
         boxes, scores = clip_boxes_to_image(boxes, shape)[anchor[label, rank]], scores[label, rank]
