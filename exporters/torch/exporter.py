@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import sympy
 import torch
 from onnx_ir.passes.common import NameFixPass
+from torch._guards import detect_fake_mode
 from torch.utils import _pytree as pytree
 
 import ortops
@@ -63,6 +65,7 @@ def export(
     program = _convert(module, args, options)
     _check_opset(program)
     _use_own_noise(program)
+    _fix_sizes(program)
     _name_sizes(program, axes or {})
     if not options.get("output_names"):
         _name_outputs(program)
@@ -117,15 +120,29 @@ def _use_own_noise(program: Any) -> None:
             node.graph.remove(node, safe=True)
 
 
+def _fix_sizes(program: Any) -> None:
+    """Makes numbers of the input sizes that the trace has fixed, so that a run refuses any other.
+
+    torch leaves them as symbols: one named "3", or for 0 and 1 an ordinary one with a guard.
+    """
+    mode = detect_fake_mode([node.meta.get("val") for node in program.exported_program.graph.nodes])
+    guards = [guard.expr for guard in mode.shape_env.guards] if mode else []
+    fixed = {
+        str(each.lhs): str(each.rhs) for each in guards if isinstance(each, sympy.Eq) and each.rhs.is_Integer
+    }
+    for value in program.model.graph.inputs:
+        for axis, size in enumerate(map(str, value.shape or ())):
+            if (number := fixed.get(size, size)).isdigit():
+                value.shape[axis] = int(number)
+
+
 def _name_sizes(program: Any, axes: Axes) -> None:
     """torch's `s27` becomes the name that the caller chose, or else `image_dim2`."""
     names: dict[Any, str] = {}
     for value in program.model.graph.inputs:
         chosen = given if isinstance(given := axes.get(value.name), Mapping) else {}
         for axis, size in enumerate(value.shape or ()):
-            if str(size).isdigit():  # A size that the trace has fixed comes as a symbol named "3".
-                value.shape[axis] = int(str(size))
-            elif re.fullmatch(r"s\d+", str(size)):
+            if re.fullmatch(r"s\d+", str(size)):
                 names.setdefault(str(size), chosen.get(axis, f"{value.name}_dim{axis}"))
     program.rename_axes(names)
 

@@ -73,8 +73,16 @@ def test_dynamic_axes_reach_the_input_that_they_name():
 
 
 def test_a_size_that_the_trace_fixed_is_fixed_in_the_model():
-    model = export(Function(lambda rois: rois / len(rois)), ROIS)
-    assert dims(model.graph.input[0]) == [2, "inputs_0_dim1"]
+    module = Function(lambda two, one: [two / len(two), *(row + 1 for row in one)])
+    model = export(module, (ROIS, ROIS[:1]))
+    assert [dims(value) for value in model.graph.input] == [[2, "inputs_0_dim1"], [1, "inputs_1_dim1"]]
+
+
+def test_an_example_batch_of_one_stays_dynamic():
+    module = nn.Sequential(
+        nn.Conv2d(4, 2, 3), nn.BatchNorm2d(2), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    ).eval()
+    assert_same_outputs(export(module, X), module, torch.rand(3, 4, 5, 6))
 
 
 def test_one_tensor_given_twice_makes_two_inputs():
