@@ -111,7 +111,7 @@ class Schedule {
     };
     const int vectors = suits(4) ? 4 : suits(2) ? 2 : 1;
     const int channels = Lesser<int64_t>(channels_left, vectors * kLanes);
-    const bool pack_all = batch.tiles > 3 * Packing::Tiles(batch.map.cells());
+    const bool pack_all = batch.tiles > 1.2 * Packing::Tiles(batch.map.cells());
     const Task packed{&batch, batch.begin, batch.end, 0, channels, {}, vectors, pack_all};
     Task planar = packed;
     planar.vectors = 0;
