@@ -87,10 +87,10 @@ void Run(const CropTensorGrad& op, Context& context) {
   if (op.dy.size() > 0) window.emplace(op.x, WindowOf(op));
   uint8_t* dx = op.dx.as<uint8_t>();
   ParallelRanges(context, bytes, kTaskBytes / 4, [&](int64_t begin, int64_t end) {
-    std::memset(dx + begin, 0, end - begin);
-    if (!window) return;
-    CopyWindow<false>(*window, BytesBefore(*window, begin), BytesBefore(*window, end), op.dy.as<uint8_t>(),
-                      dx);
+    const int64_t first = window ? BytesBefore(*window, begin) : 0,
+                  last = window ? BytesBefore(*window, end) : 0;
+    if (last - first < end - begin) std::memset(dx + begin, 0, end - begin);
+    if (window) CopyWindow<false>(*window, first, last, op.dy.as<uint8_t>(), dx);
   });
 }
 
