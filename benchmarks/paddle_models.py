@@ -26,7 +26,7 @@ PADDLE_SETTINGS = {
     "oneDNN": (False, True),
     "graph passes, oneDNN": (True, True),
 }
-ROUNDS, RUNS = 5, 4
+ROUNDS, SECONDS_PER_TURN = 4, 0.1
 
 _run: Callable[[], list[np.ndarray]]
 
@@ -73,7 +73,10 @@ def _start_paddle(folder: Path, graph: Path, threads: int, passes: bool, onednn:
 
 
 def _best_time() -> float:
-    return min(timeit.repeat(_run, number=1, repeat=RUNS))
+    times: list[float] = []
+    while sum(times) < SECONDS_PER_TURN:
+        times.append(timeit.timeit(_run, number=1))
+    return min(times)
 
 
 def _agree(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
@@ -94,18 +97,20 @@ def measure(folder: Path, threads: int, stack: ExitStack) -> str:
     export_time = time.perf_counter() - started
     workers = {"ortops": process()}
     ours = workers["ortops"].submit(_start_ortops, folder, model, threads).result()
+    agreed = False
     for name, settings in PADDLE_SETTINGS.items():
         worker = process()
         first_run = worker.submit(_start_paddle, folder, locate(folder), threads, *settings)
-        if first_run.exception() is None and _agree(ours, first_run.result()):
+        if first_run.exception() is None:
             workers[name] = worker
+            agreed |= _agree(ours, first_run.result())
     rounds = [
         {name: each.submit(_best_time).result() for name, each in workers.items()} for _ in range(ROUNDS)
     ]
     times = {name: 1000 * min(each[name] for each in rounds) for name in workers}
     own = times.pop("ortops")
     row = f"| {folder.name} | {export_time:.1f} | {own:.1f} |"
-    if not times:
+    if not agreed:
         return f"{row} none runs and agrees | | |"
     best = min(times, key=times.__getitem__)
     return f"{row} {times[best]:.1f} | {best} | {times[best] / own:.1f}× |"

@@ -67,26 +67,21 @@ class Converter:
             outputs.append(output)
         g.label = "model"
         graph = g.finish(inputs, outputs, names)
-        for info, value in zip(graph.input, inputs, strict=True):
-            info.type.CopyFrom(value.type.to_onnx())
+        for info in (*graph.input, *graph.output):
+            stem = re.sub(r"\W|^(?=\d)", "_", info.name, flags=re.ASCII)
+            for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+                if not dim.HasField("dim_value"):
+                    dim.dim_param = g.reserve(f"{stem}_dim{axis}")
         return graph
 
     def _add_inputs(self, scope: Scope) -> list[Value]:
         g, inputs, counts = self._g, [], []
-
-        def add(name: str, dtype: np.dtype, shape: Sequence[int | None]) -> Value:
-            stem = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
-            sizes = [
-                g.reserve(f"{stem}_dim{axis}") if size is None else size for axis, size in enumerate(shape)
-            ]
-            return g.value(Type(dtype, tuple(sizes)), g.reserve(name))
-
         for name, variable in self._program.inputs.items():
             (declared,) = self._declared(variable)
-            value = scope[variable] = add(name, declared.dtype, declared.shape)
+            value = scope[variable] = g.value(Type(declared.dtype, declared.shape), g.reserve(name))
             inputs.append(value)
             if declared.has_lod and value.rank:
-                counts.append(add(f"{name}.rois_num", np.dtype(np.int32), [None]))
+                counts.append(g.value(Type(np.dtype(np.int32), (None,)), g.reserve(f"{name}.rois_num")))
                 g.rows_per_image[value.shape[0]] = counts[-1]
         return inputs + counts
 
