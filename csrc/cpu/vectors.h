@@ -45,8 +45,8 @@ HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
 // Calls body(0) to body(kCount - 1), so that arrays which they index stay in registers.
 template <int kCount, class Body>
 HWY_INLINE void Unrolled(const Body& body) {
-  if constexpr (kCount > 1) Unrolled<kCount - 1>(body);
-  body(kCount - 1);
+  HWY_UNROLL(16)
+  for (int index = 0; index < kCount; ++index) body(index);
 }
 
 // Asks for memory that a loop will reach soon, which may lie past the array. The processor's own prefetching

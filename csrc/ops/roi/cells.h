@@ -5,7 +5,7 @@
 // where they lie, with vectors of one lane.
 #pragma once
 
-#include "cpu/simd.h"
+#include "cpu/vectors.h"
 #include "ops/roi/geometry.h"
 
 namespace ortops::ORTOPS_ISA {
@@ -22,13 +22,6 @@ struct Planes {
 
   int64_t cells() const { return int64_t{height} * width; }
 };
-
-// Calls body(0) .. body(kCount - 1) without a loop, so that arrays indexed by it stay in registers.
-template <int kCount, class Body>
-HWY_INLINE void Unrolled(const Body& body) {
-  HWY_UNROLL(16)
-  for (int index = 0; index < kCount; ++index) body(index);
-}
 
 template <class D, int kVectorCount>
 struct ChannelBlock {
