@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -13,9 +14,10 @@ from onnx.external_data_helper import set_external_data
 from ortops.errors import OrtopsError
 
 PathLike = str | os.PathLike[str]
+Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto)
 
-# Protobuf stops at 2 GiB; the rest is room for the graph.
-_LARGEST_EMBEDDED_WEIGHTS = 1900 * 2**20
+_LARGEST_GRAPH = 2**31 - 2**20  # Protobuf's limit, less room for the model's other fields.
+_GRAPH_TAG = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2
 _SMALLEST_EXTERNAL_WEIGHTS = 1024
 
 
@@ -48,11 +50,28 @@ def save_model(model: onnx.ModelProto, path: PathLike, *, external_weights: bool
 
     In that case `model` is left pointing at that file.
     """
-    weight_bytes = sum(tensor.ByteSize() for tensor in model.graph.initializer)
+    nodes = _without(model.graph, "initializer")
+    length = nodes.ByteSize() + sum(_holding(tensor).ByteSize() for tensor in model.graph.initializer)
     with replacing(path) as draft:
-        if external_weights or weight_bytes > _LARGEST_EMBEDDED_WEIGHTS:
+        if external_weights or length > _LARGEST_GRAPH:
             # ONNX's own option fails if the working folder has a file of that name, as after an earlier save.
             for tensor in model.graph.initializer:
                 if len(tensor.raw_data) >= _SMALLEST_EXTERNAL_WEIGHTS:
                     set_external_data(tensor, f"{draft.name}.data")
-        onnx.save(model, draft, format="protobuf")
+            onnx.save(model, draft, format="protobuf")
+            return
+        # Serializing it whole would take twice its size again. Joined messages merge, so the graph can
+        # be its parts, one weight at a time, behind their total length.
+        varint = [length >> shift & 127 | 128 for shift in range(0, 28, 7)] + [length >> 28]
+        with draft.open("wb") as file:
+            file.write(_without(model, "graph").SerializeToString() + bytes([_GRAPH_TAG, *varint]))
+            file.write(nodes.SerializeToString())
+            file.writelines(_holding(tensor).SerializeToString() for tensor in model.graph.initializer)
+
+
+def _without(message: Message, name: str) -> Message:
+    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name != name})
+
+
+def _holding(tensor: onnx.TensorProto) -> onnx.GraphProto:
+    return onnx.GraphProto(initializer=[tensor])

@@ -16,9 +16,8 @@ from ortops.exporters.paddle.convert import Converter
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.loading import bytes_of, load
 from ortops.exporters.paddle.program import Program
-from ortops.exporters.paddle.saving import save
 from ortops.exporters.paddle.values import onnx_type
-from ortops.files import PathLike
+from ortops.files import PathLike, save_model
 from ortops.graphs import all_nodes
 from ortops.optimizer import optimize
 from ortops.session import InferenceSession
@@ -46,7 +45,7 @@ def export(
     except OrtopsError as error:
         raise OrtopsError(f"cannot export {source}: {error}") from None
     if output is not None:
-        save(model, output)
+        save_model(model, output)
     return model
 
 

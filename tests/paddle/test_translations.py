@@ -220,3 +220,14 @@ def test_crop(prefer_standard, tmp_path):
     model = export(programs.save(crop, [x, size], (), tmp_path), prefer_standard=prefer_standard)
     assert_same(run(model, [x, size]), [x[1:, 1:3, 2:], x[:1, 1:3, 2:5]])
     assert ("CropTensor" in op_types(model)) != prefer_standard
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (2, 3, 5, 4), (1, 3, 9, 7), (1, 3, 4, 4)])
+def test_bicubic_to_a_single_row_or_column(shape, tmp_path):
+    def shrink(x):
+        targets = {"size": [1, 6]}, {"size": paddle.shape(x)[2:].cast("int32") - 3}, {"scale_factor": 0.25}
+        return [paddle.nn.functional.interpolate(x, mode="bicubic", **target) for target in targets]
+
+    inputs = [np.random.default_rng(0).standard_normal(shape, dtype=np.float32)]
+    model = export(programs.save(shrink, inputs, (0, 2, 3), tmp_path))
+    assert_same(run(model, inputs), programs.run_eagerly(shrink, inputs))

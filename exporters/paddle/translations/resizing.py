@@ -12,6 +12,7 @@ from ortops.exporters.paddle.translations.layout import channels_first
 from ortops.exporters.paddle.values import Value
 
 _METHODS = ("nearest", "bilinear", "bicubic")
+_OUTER_CUBIC_WEIGHT = -0.09375  # Of a cell 1.5 away, with a = -0.75.
 _SLOTS = "(X, OutSize, SizeTensor*, Scale, data_format=data_layout)"
 
 
@@ -48,12 +49,22 @@ def interpolate(
         mode = {"bilinear": "linear", "bicubic": "cubic"}[interp_method]
         if align_corners:
             return _resize(g, x, size, None, mode, "align_corners")
-        if mode == "cubic" and 1 in (size.elements() or ()):
-            raise Unsupported("bicubic interpolation to a single row or column")
+        if mode == "cubic":
+            x = _before_the_edge(g, x, size)
         is_asymmetric = align_mode == 1 and mode == "linear"
         return _resize(g, x, size, scales, mode, "asymmetric" if is_asymmetric else "pytorch_half_pixel")
 
     return channels_first(g, x, data_format, resize)
+
+
+def _before_the_edge(g: Graph, x: Value, size: Value) -> Value:
+    """For a single row or column, Paddle samples half a cell before the first, and ONNX on it."""
+    for position, count in enumerate(size.elements() or (None, None)):
+        if count == 1 or not isinstance(count, int):
+            axis = 2 + position
+            second = g.take(x, g.vector([g.clip(g.size(x, axis) - 1, None, 1)]), axis)
+            x = g.where(g.take(size, position, 0) < 2, x + (second - x) * _OUTER_CUBIC_WEIGHT, x)
+    return x
 
 
 def _scaled(g: Graph, x: Value, scales: Any) -> Value:
