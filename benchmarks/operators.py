@@ -56,7 +56,7 @@ def agreement(ours: list[bytes], theirs: list[bytes]) -> float:
 
 
 def measure(
-    workload: Workload, workers: dict[str, Worker], rounds: int
+    workload: Workload, workers: dict[str, Worker], rounds: int, seconds: float
 ) -> tuple[dict[str, float], list[str]]:
     """Seconds per call for each implementation that ran, and remarks on those that failed or disagree."""
     results = {name: worker.ask(workload.name) for name, worker in workers.items()}
@@ -75,7 +75,7 @@ def measure(
             # A peer this far behind another cannot be the fastest.
             best_peer = min((time for peer, time in times.items() if peer != "ortops"), default=0)
             if round_ == 0 or name == "ortops" or times[name] < 2 * best_peer:
-                times[name] = min(times[name], workers[name].ask(0.04))
+                times[name] = min(times[name], workers[name].ask(seconds))
     for name in times:
         workers[name].ask(0, reply=False)
     return times, remarks
@@ -90,7 +90,9 @@ def run(workloads: list[Workload], threads: int, arguments: argparse.Namespace) 
             peers = [] if arguments.alone else [p for p in workload.peers if pythons.get(p, sys.executable)]
             for name in {"ortops", *peers} - workers.keys():
                 workers[name] = Worker(pythons.get(name, sys.executable), name, threads)
-            times, remarks = measure(workload, {n: workers[n] for n in ["ortops", *peers]}, arguments.rounds)
+            times, remarks = measure(
+                workload, {n: workers[n] for n in ["ortops", *peers]}, arguments.rounds, arguments.seconds
+            )
             ours = times.pop("ortops")
             ratio = min(times.values()) / ours if times else None
             rows.append(
@@ -122,6 +124,7 @@ def main() -> None:
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.04, help="the length of each turn")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument(
         "--paddle2", default=os.environ.get("PADDLE2_PYTHON"), help="a Python that has Paddle 2.6"

@@ -273,5 +273,5 @@ WORKLOADS = [
     torchvision_nms(10000, 1, "noise"),
     proposals("coarsest", (2, 3, 13, 21), 64, 1000, 1000),
     proposals("training", (1, 15, 50, 84), 16, 12000, 2000),
-    *(workload for seed in range(16) for workload in _sweep(seed)),
+    *(workload for seed in range(30) for workload in _sweep(seed)),
 ]
