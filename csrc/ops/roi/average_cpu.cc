@@ -17,6 +17,7 @@ using Taps = std::variant<CellMeanTaps, AlignedTaps, DeformedTaps>;
 class TapTables {
  public:
   using Entry = Tap;
+  static constexpr bool kPairsRows = false;
 
   TapTables(const Taps& taps, const Grid& grid)
       : taps_(taps),

@@ -38,9 +38,10 @@ struct PackedCells : ChannelBlock<Floats, kVectors> {
   static constexpr int64_t kColumnStride = kVectors * kLanes;
   float* data;
   int width;
+  int first_pair;  // The row at which max pooling's pairs of rows start, or 0 if there are none.
 
   PackedCells ForBin(int, int) const { return *this; }
-  float* At(int row, int column) const { return data + (row * width + column) * kColumnStride; }
+  float* At(int row, int column) const { return data + (int64_t{row} * width + column) * kColumnStride; }
   float* Part(float* cell, int vector) const { return cell + vector * kLanes; }
   FloatVector Load(float* cell, int vector) const { return hn::Load(Floats(), Part(cell, vector)); }
 };
@@ -49,6 +50,7 @@ struct PackedCells : ChannelBlock<Floats, kVectors> {
 template <int kChannels>
 struct PlanarCells : ChannelBlock<hn::CappedTag<float, 1>, kChannels> {
   static constexpr int64_t kColumnStride = 1;
+  static constexpr int first_pair = 0;
   float* data;
   int width;
   int64_t cells, channel_stride;

@@ -19,7 +19,7 @@ HWY_INLINE V KeepGreater(V best, V value) {
 class BinSpans {
  public:
   using Entry = Span;
-  static constexpr bool kScatters = false;
+  static constexpr bool kScatters = false, kPairsRows = false;
 
   template <class Op>
   explicit BinSpans(const Op& op)
@@ -50,42 +50,64 @@ class BinSpans {
 class MaxPooler : public BinSpans {
  public:
   using BinSpans::BinSpans;
+  static constexpr bool kPairsRows = true;
+
+  // Below the map, writes the maximum of each row and the next. Bins then read half as many rows.
+  template <class Block>
+  static void PairRows(const Block& cells) {
+    const Floats d;
+    const int64_t row_stride = cells.width * Block::kColumnStride;
+    float* pairs = cells.At(cells.first_pair, 0);
+    for (int64_t index = 0; index < (cells.first_pair - 1) * row_stride; index += kLanes) {
+      const FloatVector upper = KeepGreater(hn::Set(d, -FLT_MAX), hn::Load(d, cells.data + index));
+      hn::Store(KeepGreater(upper, hn::Load(d, cells.data + index + row_stride)), d, pairs + index);
+    }
+  }
 
   template <class Block>
   void Pool(const Block cells, const Span* table, int64_t, const Rectangle&,
             const BinValues<Block> values) const {
     const Span* across = table + rows_;
     for (int i = 0; i < rows_; ++i) {
+      const Span span = table[i];
+      const bool paired = cells.first_pair && span.size() > 1;
+      const int count = paired ? (span.size() + 1) / 2 : span.size(), bin = i * columns_;
+      const Rows rows = paired ? Rows{cells.first_pair + span.begin, 2, cells.first_pair + span.end - 2}
+                               : Rows{span.begin, 1, span.end - 1};
       // A fixed number of rows at a time leaves one short loop per bin, not two.
-      const Span rows = table[i];
-      const int first = (rows.size() - 1) % 4 + 1;
-      const int bin = i * columns_;
+      const int first = (count - 1) % 4 + 1;
+      if (first == 1) PoolRows<1, true>(cells, rows, across, values, bin);
+      if (first == 2) PoolRows<2, true>(cells, rows, across, values, bin);
+      if (first == 3) PoolRows<3, true>(cells, rows, across, values, bin);
+      if (first == 4) PoolRows<4, true>(cells, rows, across, values, bin);
       if (first == 0)
         std::fill_n(values.data + int64_t{bin} * Block::kChannels, columns_ * Block::kChannels, 0.0f);
-      if (first == 1) PoolRows<1, true>(cells, rows.begin, across, values, bin);
-      if (first == 2) PoolRows<2, true>(cells, rows.begin, across, values, bin);
-      if (first == 3) PoolRows<3, true>(cells, rows.begin, across, values, bin);
-      if (first == 4) PoolRows<4, true>(cells, rows.begin, across, values, bin);
-      for (int row = rows.begin + first; row < rows.end; row += 4)
-        PoolRows<4, false>(cells, row, across, values, bin);
+      for (int done = first; done < count; done += 4) {
+        PoolRows<4, false>(cells, {rows.first + done * rows.step, rows.step, rows.last}, across, values, bin);
+      }
     }
   }
 
  protected:
+  struct Rows {
+    int first, step, last;
+  };
+
   template <int kRows, bool kFirst, class Block>
-  HWY_INLINE void PoolRows(const Block& cells, int row, const Span* across, const BinValues<Block>& values,
-                           int64_t bin) const {
-    const int64_t row_stride = cells.width * Block::kColumnStride;
+  HWY_INLINE void PoolRows(const Block& cells, const Rows rows, const Span* across,
+                           const BinValues<Block>& values, int64_t bin) const {
+    float* starts[kRows];
+    Unrolled<kRows>([&](int r) { starts[r] = cells.At(Lesser(rows.first + r * rows.step, rows.last), 0); });
     for (const Span* const last = across + columns_; across != last; ++across, ++bin) {
       const Span span = *across;
       const auto start = hn::Set(typename Block::Tag(), span.size() > 0 ? -FLT_MAX : 0.0f);
       typename Block::Vector best[Block::kVectors];
       Unrolled<Block::kVectors>([&](int v) { best[v] = kFirst ? start : values.Load(bin, v); });
-      float* const end = cells.At(row, span.end);
-      for (float* cell = cells.At(row, span.begin); cell != end; cell += Block::kColumnStride) {
+      const int64_t end = span.end * Block::kColumnStride;
+      for (int64_t cell = span.begin * Block::kColumnStride; cell != end; cell += Block::kColumnStride) {
         Unrolled<kRows>([&](int r) {
           Unrolled<Block::kVectors>(
-              [&](int v) { best[v] = KeepGreater(best[v], cells.Load(cell + r * row_stride, v)); });
+              [&](int v) { best[v] = KeepGreater(best[v], cells.Load(starts[r] + cell, v)); });
         });
       }
       Unrolled<Block::kVectors>([&](int v) { values.Store(bin, v, best[v]); });
@@ -146,7 +168,7 @@ class LinePooler : MaxPooler {
       for (int column = columns.begin; column < columns.end; column += kLanes) {
         MergeRows(planes, table[i], column, Lesser(columns.end - column, kLanes), line + column * kLanes);
       }
-      PoolRows<1, true>(PackedCells<1>{{}, line, 0}, 0, table + rows_, {values, values}, i * columns_);
+      PoolRows<1, true>(PackedCells<1>{{}, line, 0, 0}, {}, table + rows_, {values, values}, i * columns_);
     }
   }
 

@@ -48,13 +48,14 @@ struct Task {
   Span group_rows;
   int vectors;    // Per packed cell, or 0 to read the planes in place.
   bool pack_all;  // Otherwise tiles are packed as boxes reach them.
+  bool pair_rows;
 };
 
 class Schedule {
  public:
   // A scatter's tasks must own their planes, so there the boxes of a batch stay together.
-  Schedule(const Grid& grid, bool scatters, int64_t scratch_budget)
-      : grid_(grid), scatters_(scatters), scratch_budget_(scratch_budget) {}
+  Schedule(const Grid& grid, bool scatters, bool pairs_rows, int64_t scratch_budget)
+      : grid_(grid), scatters_(scatters), pairs_rows_(pairs_rows), scratch_budget_(scratch_budget) {}
 
   void Add(const Batch& batch) {
     const int64_t per_class = grid_.channels / grid_.classes;
@@ -100,10 +101,13 @@ class Schedule {
  private:
   static constexpr size_t kEnoughTasks = 16;
   static constexpr int kPlanarChannelsPerTask = 16;
-  static constexpr int64_t kCacheBytes = 640 << 10;  // What a packed map may take of a core's L2.
+  static constexpr int64_t kCacheBytes = 448 << 10;  // What a packed map may take of a core's L2.
 
   Task ChooseLayout(const Batch& batch, int64_t channels_left) const {
-    const int64_t vector_bytes = batch.map.cells() * kLanes * sizeof(float);
+    const double coverage = batch.tiles / Packing::Tiles(batch.map.cells());
+    const int64_t map_bytes = batch.map.cells() * kLanes * sizeof(float);
+    const bool pair_rows = pairs_rows_ && coverage > 12 && 4 * map_bytes <= scratch_budget_;
+    const int64_t vector_bytes = map_bytes * (pair_rows ? 2 : 1);
     const auto suits = [&](int vectors) {
       // A cell should fill a cache line even where the map outgrows the cache.
       return 4 * channels_left > 3 * vectors * kLanes &&
@@ -111,8 +115,7 @@ class Schedule {
     };
     const int vectors = suits(4) ? 4 : suits(2) ? 2 : 1;
     const int channels = Lesser<int64_t>(channels_left, vectors * kLanes);
-    const bool pack_all = batch.tiles > 1.2 * Packing::Tiles(batch.map.cells());
-    const Task packed{&batch, batch.begin, batch.end, 0, channels, {}, vectors, pack_all};
+    const Task packed{&batch, batch.begin, batch.end, 0, channels, {}, vectors, coverage > 1.2, pair_rows};
     Task planar = packed;
     planar.vectors = 0;
     if (vectors * vector_bytes <= scratch_budget_ && Cycles(packed) < Cycles(planar)) return packed;
@@ -131,7 +134,7 @@ class Schedule {
   }
 
   const Grid& grid_;
-  bool scatters_;
+  bool scatters_, pairs_rows_;
   int64_t scratch_budget_;
 };
 

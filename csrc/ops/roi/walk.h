@@ -7,6 +7,8 @@
 //   Prefetch(table, class, bins)                             of the geometry that those bins need
 //   Pool(cells, table, class, bins, values)                  the work
 //   kScatters                                                whether values go into the map, not out of it
+//   kPairsRows, PairRows(cells)                              whether and how it gains from a second, derived
+//   map
 #pragma once
 
 #include <type_traits>
@@ -96,7 +98,7 @@ class Walk {
       }
     });
 
-    Schedule schedule(grid_, Pooler::kScatters, budget_);
+    Schedule schedule(grid_, Pooler::kScatters, Pooler::kPairsRows, budget_);
     for (const Batch& batch : batches) schedule.Add(batch);
     schedule.SplitLongTasks();
     const int64_t count = schedule.tasks.size();
@@ -159,10 +161,10 @@ class Walk {
     // With several groups, a box's values wait until the last group is done.
     const bool grouped = grid_.groups() > 1;
     const int64_t box_stride = bins * Block::kChannels;
-    const Scratch<float> packed(context_, map_cells * Block::kChannels);
+    const Scratch<float> packed(context_, map_cells * Block::kChannels * (task.pair_rows ? 2 : 1));
     const Scratch<float> staged(context_, box_stride * (grouped ? task.end - task.begin : 1));
     const Scratch<uint8_t> ready(context_, Packing::Tiles(map_cells));
-    const Block cells{{}, packed.data(), task.batch->map.width};
+    const Block cells{{}, packed.data(), task.batch->map.width, task.pair_rows ? task.batch->map.height : 0};
     const int first_group = task.group_rows.begin * grid_.group_columns;
     const int last_group = task.group_rows.end * grid_.group_columns - 1;
 
@@ -178,6 +180,9 @@ class Walk {
       }
       Packing packing(planes, Block::kChannels, packed.data(), ready.data(), StartsBlank(task));
       if (task.pack_all) packing.PackAll();
+      if constexpr (Pooler::kPairsRows) {
+        if (task.pair_rows) Pooler::PairRows(cells);
+      }
 
       for (int64_t box = task.begin; box < task.end; ++box) {
         float* values = staged.data() + (grouped ? (box - task.begin) * box_stride : 0);
