@@ -128,8 +128,10 @@ class Schedule {
     const double all = Packing::Tiles(task.batch->map.cells());
     return task.vectors * 5.0 * kLanes * all * task.batch->tiles / (all + task.batch->tiles + 1);
   }
-  static double Cycles(const Task& task) {
-    return PackCycles(task) +
+  double Cycles(const Task& task) const {
+    // Packed groups take turns, so each box is visited once for every group.
+    const double visits = task.vectors && grid_.groups() > 1 ? 25.0 * (task.end - task.begin) : 0;
+    return PackCycles(task) + visits +
            task.batch->reads * (task.vectors ? 1.0 + 0.6 * task.vectors : 0.5 + 0.7 * task.channels);
   }
 

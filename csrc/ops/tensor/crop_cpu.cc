@@ -47,6 +47,7 @@ HWY_FLATTEN void CopyWindow(const WindowBytes& window, int64_t begin, int64_t en
       const uint8_t* source = from + (kGather ? start + rows.strided : rows.dense);
       uint8_t* target = to + (kGather ? rows.dense : start + rows.strided);
       if (rows.length != length) return void(std::copy_n(source, rows.length, target));
+      HWY_UNROLL(4)
       for (; rows.count > 0; --rows.count) {
         copy(source, target);
         source += kGather ? rows.step : length;
