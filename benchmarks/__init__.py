@@ -1,1 +1,1 @@
-"""Measurements beside other implementations. Run each from the checkout: `python -m benchmarks.<name>`."""
+"""Measurements beside other implementations. They need an editable install, such as `scripts/test` makes."""
