@@ -1,1 +1,5 @@
-"""Measurements beside other implementations. They need an editable install, such as `scripts/test` makes."""
+"""Measurements beside other implementations: `python -m benchmarks.<name>`, after `scripts/test`."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

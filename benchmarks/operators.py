@@ -30,7 +30,7 @@ class Worker:
         )
         start += f"; w.serve({theirs.fileno()}, {implementation!r}, {threads})"
         command = [python, "-P", "-W", "ignore", "-c", start]
-        settings = {"OMP_NUM_THREADS": str(threads), "ORT_DISABLE_TELEMETRY": "1", "GLOG_minloglevel": "2"}
+        settings = {"OMP_NUM_THREADS": str(threads), "GLOG_minloglevel": "2"}
         settings["PYTHONPATH"] = ""
         self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=os.environ | settings)
         theirs.close()

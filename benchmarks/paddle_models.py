@@ -121,7 +121,7 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    os.environ.update(ORT_DISABLE_TELEMETRY="1", OMP_NUM_THREADS=str(arguments.threads))
+    os.environ.update(OMP_NUM_THREADS=str(arguments.threads))
     multiprocessing.set_forkserver_preload(["paddle.inference"])
     print(
         "| model | export, s | ortops, ms | Paddle, ms | Paddle's best settings | speed-up |\n"

@@ -1,6 +1,6 @@
 """Times `ortops.infer_shapes` on deep symbolic graphs, beside onnx-shape-inference on the same graphs.
 
-Usage: python benchmarks/shapes.py [NODES...]
+Usage: python -m benchmarks.shapes [NODES...]
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""What validation costs beyond running the two models: `python benchmarks/validation.py`."""
+"""What validation costs beyond running the two models: `python -m benchmarks.validation`."""
 
 import time
 

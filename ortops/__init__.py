@@ -3,6 +3,7 @@
 Names load on first use, so that importing the package, or asking the command for help, costs almost nothing.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from ortops.session import InferenceSession
     from ortops.shapes import infer_shapes, register_schemas
     from ortops.validation import validate
+
+# ONNX Runtime sends telemetry unless this is set before it starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _SUBMODULES = ("exporters", "models", "ops", "reference")
 _HOMES = {

@@ -1,6 +1,5 @@
 """The `ortops` command. Each module here holds one subcommand and imports its work when called."""
 
-import os
 import sys
 
 import typer
@@ -34,7 +33,6 @@ app.command()(doctor)
 
 
 def main() -> None:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         app(spread_inputs(sys.argv[1:]))
     except (OrtopsError, OSError) as error:

@@ -113,6 +113,11 @@ def test_import_and_help_load_nothing_heavy():
     assert not {"numpy", "onnx", "onnxruntime", "torch", "paddle"} & set(loaded)
 
 
+def test_import_turns_telemetry_off(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    assert python("import os, ortops; print(os.environ['ORT_DISABLE_TELEMETRY'])").strip() == "1"
+
+
 def test_eight_threads_share_a_session():
     session = Backend().session(POOL.model(), threads=2)
 
