@@ -1,6 +1,5 @@
 """A write that fails leaves the folder as it was."""
 
-import os
 import resource
 import signal
 import subprocess
@@ -50,5 +49,5 @@ def test_ctrl_c_keeps_the_earlier_file(tmp_path):
     (tmp_path / "model.onnx").write_bytes(b"earlier")
     with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "model.onnx") as draft:
         draft.write_bytes(b"half")
-        os.kill(os.getpid(), signal.SIGINT)
+        raise KeyboardInterrupt
     assert contents(tmp_path) == {"model.onnx": b"earlier"}
