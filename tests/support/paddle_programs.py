@@ -718,6 +718,8 @@ def save(function, inputs, dynamic, folder):
     path = str(folder / "model")
     with warnings.catch_warnings(action="ignore"):
         if function in CONTROL_FLOW.values():
+            # Paddle keeps earlier programs' in-place results under addresses that a new one may reuse.
+            paddle.jit.dy2static.parameter_recorder._global_inplace_map.params_dict.clear()
             paddle.jit.save(paddle.jit.to_static(function, specs, full_graph=True), path)
             return folder
         paddle.enable_static()
