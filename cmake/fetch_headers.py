@@ -1,6 +1,7 @@
 """Installs the ONNX Runtime and Highway headers from conda-forge into the folder given."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -16,3 +17,4 @@ async def fetch(prefix: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(sys.argv[1]))
+    os._exit(0)  # rattler's threads outlive the call, and now and then crash Python's shutdown.

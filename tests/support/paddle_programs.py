@@ -14,6 +14,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 from paddle.base.proto.framework_pb2 import ProgramDesc
+from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 from paddle.vision import ops as vision
 
 ARCHIVE = Path(__file__).parents[1] / "paddle" / "legacy_models.zip"
@@ -719,7 +720,7 @@ def save(function, inputs, dynamic, folder):
     with warnings.catch_warnings(action="ignore"):
         if function in CONTROL_FLOW.values():
             # Paddle keeps earlier programs' in-place results under addresses that a new one may reuse.
-            paddle.jit.dy2static.parameter_recorder._global_inplace_map.params_dict.clear()
+            _global_inplace_map.params_dict.clear()
             paddle.jit.save(paddle.jit.to_static(function, specs, full_graph=True), path)
             return folder
         paddle.enable_static()
