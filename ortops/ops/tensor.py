@@ -151,7 +151,10 @@ class CropTensorGrad(_CropTensor):
 
 
 class _GumbelSoftmax(Operator):
-    conditions = [Require("axis", "-len(S) <= axis < len(S)", "an axis of the input")]
+    conditions = [
+        Require("axis", "-len(S) <= axis < len(S)", "an axis of the input"),
+        Require("axis", "S[(axis + len(S)) % len(S)] <= 1 << 30", "at most 2^30 classes"),
+    ]
 
     temperature: float = attribute("Divides the noisy logits.", default=1.0, above=0)
     hard: bool = attribute("Give one-hot samples.", default=False)
@@ -166,7 +169,7 @@ class GumbelSoftmax(_GumbelSoftmax):
 
     Without `uniform`, every run draws new noise, so it refuses to be captured in a CUDA graph. A `seed` gives
     the same draws on CPU and CUDA, at any number of threads. A slice that holds NaN or +inf, or nothing but
-    -inf, gives NaN throughout. There may be up to 2^30 classes.
+    -inf, gives NaN throughout.
     """
 
     x: str = Input("*S", "Logits; -inf is never drawn.")

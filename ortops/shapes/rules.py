@@ -194,6 +194,16 @@ def _attention(match: _Match) -> None:
         raise match.refusal("points_per_level", f"a sum of P = {text(points)}", str(list(counts)))
 
 
+def _levels(match: _Match) -> None:
+    for spec, tensor in match.given:
+        if spec.variadic and tensor.shape:
+            shape = tuple(map(match.constraints.resolve, tensor.shape))
+            height, width = shape[2:]
+            if any(map(is_negative, (2**24 - height, 2**24 - width, 2**31 - 1 - height * width))):
+                limits = "sides of at most 2^24 and fewer than 2^31 cells in one channel"
+                raise match.refusal("x", limits, shape_text(shape))
+
+
 def _window(match: _Match) -> Shape | None:
     sources = {name: _per_axis(match, name) for name in ("shape", "offsets")}
     known = [match.lookup("S"), *sources.values()]
@@ -240,5 +250,6 @@ SHAPE_RULES: dict[type[ops.Operator], Callable[[_Match], Shape | None]] = {
     ops.CropTensor: _window,
     ops.CropTensorGrad: _gradient(_window),
     ops.DeformableAttention: _attention,
+    ops.MultiLevelRoiAlign: _levels,
     ops.MultiClassNms: lambda match: (match.lookup("N" if match.operator.rois_num else "A"),),
 }

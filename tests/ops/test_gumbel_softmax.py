@@ -136,6 +136,7 @@ def test_gradient_is_the_slope_of_the_soft_sample(backend, axis):
         ),
         ({"axis": 2}, "axis: expected an axis of the input"),
         ({"x": np.array(1, np.float32)}, "axis: expected an axis of the input"),
+        ({"x": np.ones((0, 2**30 + 1), np.float32)}, r"axis: expected at most 2\^30 classes, got"),
         ({"uniform": np.ones((2, 1), np.float32)}, r"uniform: .*, got shape \[2, 1\]"),
     ],
 )

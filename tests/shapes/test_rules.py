@@ -25,12 +25,18 @@ def test_shapes_and_types_pass_through_a_detection_head():
     model = infer(
         f"{MAP}, float[R, 4] rois, int32[N] counts, float[81, 12544] w",
         "pooled, argmax = ai.ortops.RoiPool<pooled_height=7, pooled_width=7>(x, rois, counts)"
-        "flat = Flatten(pooled)  y = Gemm<transB=1>(flat, w)",
+        "flat = Flatten(pooled)  logits = Gemm<transB=1>(flat, w)  y = Identity(logits)",
     )
     found = shapes_of(model.graph)
-    assert [found[name] for name in ("pooled", "flat", "y")] == [["R", 256, 7, 7], ["R", 12544], ["R", 81]]
+    assert [found[name] for name in ("pooled", "flat", "logits")] == [
+        ["R", 256, 7, 7],
+        ["R", 12544],
+        ["R", 81],
+    ]
     types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
-    assert types == {"pooled": TensorProto.FLOAT, "argmax": TensorProto.INT64, "flat": TensorProto.FLOAT}
+    assert types == dict.fromkeys(["pooled", "flat", "logits"], TensorProto.FLOAT) | {
+        "argmax": TensorProto.INT64
+    }
 
 
 def test_each_node_has_its_own_symbol_for_a_size_that_depends_on_data():
@@ -94,6 +100,16 @@ def test_equalities_leave_earlier_values_alone_so_that_the_kernel_still_sees_a_b
         ("float[R] r", "RoiPool(r, r)", r"x: expected shape \[N, C, H, W\].*got \[R\]"),
         ("float[1] s", "AbsMaxQuantize<quant_axis=4>(x, s)", "quant_axis = 4"),
         ("float[1] s", "GumbelSoftmax<axis=-5>(x)", "axis = -5"),
+        ("float[N, 1073741825] s", "GumbelSoftmax(s)", r"at most 2\^30 classes.*1073741825"),
+        ("float[1073741825, N] s", "GumbelSoftmaxGrad<axis=0>(s, s)", r"at most 2\^30 classes"),
+        *(
+            (
+                f"float[R, 5] r, float[N, 256, {sides}] m",
+                "MultiLevelRoiAlign<spatial_scales=[1.0, 0.5], level_areas=[9.0]>(r, , x, m)",
+                rf"x: expected sides of at most 2\^24 .*, got \[N, 256, {sides}\]",
+            )
+            for sides in ("H, 16777217", "65536, 32768")
+        ),
         ("float[1] s", "Reduce<axes=[4]>(x)", r"axes: .*\[N, 256, H, W\], got \[4\]"),
         ("float[1] s", "Reduce<axes=[1, -3]>(x)", "distinct axes"),
         ("int32[2, 0] i", 'Reduce<axes=[1], reduction="mean">(i)', r"each integer mean, got \[2, 0\]"),
@@ -189,9 +205,21 @@ def test_one_node_takes_the_callers_symbols():
     }
 
 
-def test_a_failed_session_says_which_type_it_expected():
-    model = parse(
-        "(float[N, 3, H, W] x, float[R, 4] r, int64[N] n) => (float[] y) { y = ai.ortops.RoiPool(x, r, n) }"
-    )
-    with pytest.raises(ortops.OrtopsError, match="RoiPool: rois_num: expected type int32, got int64"):
-        ortops.InferenceSession(model)
+@pytest.mark.parametrize(
+    ("inputs", "node", "message"),
+    [
+        (
+            "float[N, 3, H, W] x, float[R, 4] r, int64[N] n",
+            "RoiPool(x, r, n)",
+            "rois_num: .* int32, got int64",
+        ),
+        (
+            "float[1, 2, 4] b, float[1, 1, 2] s, float16 t",
+            "GreedyNms(b, s, , t)",
+            "iou_threshold: .* float32, got float16",
+        ),
+    ],
+)
+def test_a_failed_session_says_which_type_it_expected(inputs, node, message):
+    with pytest.raises(ortops.OrtopsError, match=message):
+        ortops.InferenceSession(parse(f"({inputs}) => (float[] y) {{ y = ai.ortops.{node} }}"))

@@ -121,7 +121,6 @@ ClassLayout::ClassLayout(const Dims& shape, int64_t axis) {
   outer = shape.Product(0, axis);
   classes = shape[axis];
   inner = shape.Product(axis + 1, shape.size());
-  if (classes > 1 << 30) Refuse("axis", "at most 2^30 classes", classes);
 }
 
 }  // namespace ortops
