@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ortops.ops.fields import COORDINATE, FLOAT32, INT32, INT64, Input, Output, Require, attribute
+from ortops.ops.fields import (
+    COORDINATE,
+    FLOAT32,
+    INT32,
+    INT64,
+    Input,
+    Output,
+    Require,
+    attribute,
+    one_element,
+)
 from ortops.ops.operator import Operator
 
 _FEW_BOXES = "fewer than 2^31 boxes"
@@ -132,10 +142,6 @@ class GenerateProposals(Operator):
     pixel_offset: bool = attribute("Count the last pixel of each side.", default=False)
 
 
-def _one_element(name: str, dims: str) -> Require:
-    return Require(name, f"len({dims}) == 0 or (len({dims}) == 1 and {dims}[0] == 1)", "one element")
-
-
 class GreedyNms(Operator):
     """Non-maximum suppression that gives indices: ONNX's `NonMaxSuppression` as ONNX Runtime computes it,
     and torchvision's `nms` and `batched_nms`.
@@ -160,9 +166,9 @@ class GreedyNms(Operator):
 
     conditions = [
         Require("boxes", "M < 1 << 31", _FEW_BOXES),
-        _one_element("max_output", "X"),
-        _one_element("iou_threshold", "Y"),
-        _one_element("score_threshold", "Z"),
+        one_element("max_output", "X"),
+        one_element("iou_threshold", "Y"),
+        one_element("score_threshold", "Z"),
     ]
 
     boxes: str = Input("N M 4", "The boxes.", COORDINATE)

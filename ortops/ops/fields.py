@@ -147,6 +147,12 @@ class Require:
     meaning: str
 
 
+def one_element(subject: str, dims: str, unless: str = "") -> Require:
+    """The tensor `subject`, whose pattern is `*dims`, must be a scalar or a vector of length 1."""
+    options = [unless, f"len({dims}) == 0", f"(len({dims}) == 1 and {dims}[0] == 1)"]
+    return Require(subject, " or ".join(filter(None, options)), "one element")
+
+
 def _field(spec_type: type, default: Any, **details: Any) -> Any:
     return dataclasses.field(default=default, metadata={"spec_type": spec_type, **details})
 

@@ -1,13 +1,13 @@
 """Paddle's symmetric quantization, which keeps its levels in floats."""
 
-from ortops.ops.fields import Input, Output, Require, attribute
+from ortops.ops.fields import Input, Output, Require, attribute, one_element
 from ortops.ops.operator import Operator
 
 
 class _AbsMax(Operator):
     conditions = [
         Require("quant_axis", "quant_axis < len(S)", "-1 or an axis of x"),
-        Require("scale", "quant_axis >= 0 or len(Z) == 0 or (len(Z) == 1 and Z[0] == 1)", "one element"),
+        one_element("scale", "Z", unless="quant_axis >= 0"),
         Require(
             "scale",
             "quant_axis < 0 or (len(Z) == 1 and Z[0] == S[quant_axis])",
