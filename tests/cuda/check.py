@@ -16,6 +16,12 @@ SITE = GPU / "site"
 PYTHON = [sys.executable, "-P"]
 # Capturing file descriptors would swallow a sanitizer's report.
 PYTEST = [*PYTHON, "-m", "pytest", "--capture=sys", "-o", "testpaths=tests/ops tests/cuda"]
+# These go before a command, and choose the build that it tests.
+ON_GPU = ["env", f"ORTOPS_TEST_CUDA={GPU}"]
+UNDER_EMULATION = [
+    *("env", f"ORTOPS_TEST_CUDA={EMULATED}", "ASAN_OPTIONS=detect_stack_use_after_return=0"),
+    ROOT / "scripts/with-sanitizers",
+]
 WHEELS = ["cmake", "ninja", "onnx", "pytest", "hypothesis", "pip"]
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
 SANITIZED_TESTS = [
@@ -36,24 +42,9 @@ def build(folder, *definitions, targets=("all",), **streams):
     subprocess.run(["cmake", "--build", folder, "-j", jobs, "--target", *targets], check=True, **streams)
 
 
-def emulation_environment():
-    """Python is not built with AddressSanitizer, whose runtime must load first."""
-    libraries = (
-        subprocess.check_output([os.environ.get("CXX", "c++"), f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    )
-    return os.environ | {
-        "ORTOPS_TEST_CUDA": str(EMULATED),
-        "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:allocator_may_return_null=1:"
-        "malloc_context_size=0:quarantine_size_mb=16:abort_on_error=1",
-        "UBSAN_OPTIONS": "print_stacktrace=1:abort_on_error=1",
-    }
-
-
 def emulate(pytest_arguments):
     build(EMULATED)
-    return subprocess.run([*PYTEST, *pytest_arguments], env=emulation_environment()).returncode
+    return subprocess.run([*UNDER_EMULATION, *PYTEST, *pytest_arguments]).returncode
 
 
 def prepare(python_version):
@@ -98,32 +89,27 @@ def build_for_gpu(rehearse):
 
 
 def gpu_steps(rehearse):
-    """Each step's name, and its command and environment, or else why it is skipped."""
-    environment = emulation_environment() if rehearse else os.environ | {"ORTOPS_TEST_CUDA": str(GPU)}
-    yield "tests", ([*PYTEST, "-q"], environment)
-    yield "large", "needs a GPU" if rehearse else ([*PYTEST, "-q", "-m", "slow"], environment)
+    """Each step's name, and its command or else why it is skipped."""
+    device = UNDER_EMULATION if rehearse else ON_GPU
+    yield "tests", [*device, *PYTEST, "-q"]
+    yield "large", "needs a GPU" if rehearse else [*ON_GPU, *PYTEST, "-q", "-m", "slow"]
     if rehearse or not is_installed("onnxruntime-gpu"):
         yield "provider", "needs onnxruntime-gpu and a GPU"
     else:
-        yield "provider", ([*PYTEST, "-q"], environment | {"ORTOPS_TEST_PROVIDER": "real"})
+        yield "provider", [*ON_GPU, "ORTOPS_TEST_PROVIDER=real", *PYTEST, "-q"]
     # These use the stand-in: the real provider's arena would hide overruns.
     for tool in SANITIZER_TOOLS:
         sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--print-limit=20"]
-        command = [*sanitizer, *PYTEST, "-q", *SANITIZED_TESTS]
-        yield tool, "needs a GPU" if rehearse else (command, environment)
+        yield tool, "needs a GPU" if rehearse else [*ON_GPU, *sanitizer, *PYTEST, "-q", *SANITIZED_TESTS]
     benchmark = [*PYTHON, "-c", "import sys; sys.path.append('.'); import benchmarks.gpu as b; b.main()"]
-    yield "benchmark", ([*benchmark, *["small|1×96×55"] * rehearse], environment)
+    yield "benchmark", [*device, *benchmark, *["small|1×96×55"] * rehearse]
 
 
-def run_step(name, command, environment):
+def run_step(name, command):
     """Whether it passed, and its part of the summary."""
     log, start = GPU / f"{name}.log", time.monotonic()
-    if not shutil.which(command[0]):
-        return False, f"FAILED   {command[0]} is not on the PATH"
     with log.open("w") as file:
-        passed = (
-            subprocess.run(command, env=environment, stdout=file, stderr=subprocess.STDOUT).returncode == 0
-        )
+        passed = subprocess.run(command, stdout=file, stderr=subprocess.STDOUT).returncode == 0
     lines = log.read_text(errors="replace").strip().splitlines() or [""]
     detail = "\n".join(["", *lines]) if passed and name == "benchmark" else lines[-1].strip("= ")[:150]
     return passed, f"{'passed' if passed else 'FAILED':<8} {time.monotonic() - start:4.0f} s  {detail}"
@@ -143,7 +129,7 @@ def check_gpu(rehearse, only):
     failed = False
     for name, step in gpu_steps(rehearse):
         if not only or name in only:
-            passed, summary = (True, f"skipped  {step}") if isinstance(step, str) else run_step(name, *step)
+            passed, summary = (True, f"skipped  {step}") if isinstance(step, str) else run_step(name, step)
             print(f"{name:<10} {summary}", flush=True)
             failed |= not passed
     return int(failed)
