@@ -65,7 +65,10 @@ class RoiPool(_ScaledGrid):
 
 
 class RoiPoolGrad(_ScaledGrid):
-    """The gradient of `RoiPool`: each `dy` goes to the cell that won its bin."""
+    """The gradient of `RoiPool`: each `dy` goes to the cell that won its bin.
+
+    The CPU repeats its result exactly. CUDA adds atomically, so the last bits vary between runs.
+    """
 
     dy: str = Input("R C pooled_height pooled_width", "The gradient of `y`.")
     x: str = Input("N C H W", _MAP)
@@ -123,6 +126,8 @@ class PSRoiPool(_PSRoiPool):
 class PSRoiPoolGrad(_PSRoiPool):
     """The gradient of `PSRoiPool`. It uses the forward bins, which torchvision's backward does not at
     the map's edge.
+
+    The CPU repeats its result exactly. CUDA adds atomically, so the last bits vary between runs.
     """
 
     dy: str = Input("R output_channels pooled_height pooled_width", "The gradient of `y`.")
@@ -204,6 +209,8 @@ class DeformablePSRoiPool(_DeformablePSRoiPool):
 class DeformablePSRoiPoolGrad(_DeformablePSRoiPool):
     """The gradients of `DeformablePSRoiPool`. The slope is 0 at a sample that lies on a cell or was
     moved onto the map's edge. A shift that is not finite gives NaN in `dtrans` and adds nothing to `dx`.
+
+    The CPU repeats its result exactly. CUDA adds atomically, so the last bits vary between runs.
     """
 
     conditions = [

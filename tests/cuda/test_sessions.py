@@ -12,6 +12,7 @@ from ortops import ops
 from support import cuda
 from support.calls import Backend, assert_same, call
 from support.strategies import normal
+from support.strategies.detection import generate_proposals
 from support.strategies.roi import random_boxes
 
 
@@ -72,7 +73,11 @@ def test_replayed_graph_follows_new_boxes():
 @pytest.mark.parametrize(
     "example",
     [
-        call("MultiClassNms", boxes=np.float32([[[0, 0, 5, 5]]]), scores=np.float32([[[0.9]]])),
+        *(
+            call(op, boxes=np.float32([[[0, 0, 5, 5]]]), scores=np.float32([[[0.9]]]))
+            for op in ("MultiClassNms", "MatrixNms", "GreedyNms")
+        ),
+        generate_proposals(np.random.default_rng(0), 1, 2, 3, 3, False),
         call("GumbelSoftmax", x=np.zeros((2, 3), np.float32)),
     ],
     ids=lambda example: example.op,

@@ -36,6 +36,7 @@ def test_values_next_to_every_half(backend, round_type):
 def test_a_pruned_channel_gives_zeros(backend, op, round_type):
     x = np.float32([[0, 0, np.nan], [127, 1, 0]])
     backend.check(call(op, x=x, scale=np.float32([0, 127]), quant_axis=0, round_type=round_type), [x], 0, 0)
+    backend.check(call(op, x=x[0], scale=np.float32([0]), round_type=round_type), [x[0]], 0, 0)
 
 
 @pytest.mark.parametrize("op", OPS)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ortops import ops
 from support.calls import assert_same, call
 from support.gradients import check_gradient
 from support.strategies import normal
@@ -63,7 +64,7 @@ def test_bad_image_index(backend, op, index):
     assert_same(session.run(None, good.feeds), good.reference(), 1e-5, 1e-5)
 
 
-@pytest.mark.parametrize("op", FORWARD)
+@pytest.mark.parametrize("op", FORWARD + GRADIENTS)
 @pytest.mark.parametrize(
     ("counts", "message"), [([2, 2], "2 in row 1"), ([1, 1], "leaves row 2"), ([4, -1], "4 in row 0")]
 )
@@ -72,8 +73,10 @@ def test_bad_counts(backend, op, counts, message):
     if backend.device == "cpu":
         with pytest.raises(Exception, match=f"{op}: rois_num: expected counts .* R = 3, got .*{message}"):
             backend.run(bad)
-    else:
+    elif op in FORWARD:
         assert np.isnan(backend.run(bad)[0][-1]).all()
+    else:
+        assert np.isfinite(backend.run(bad)[0]).all()
     backend.check(bad.but(rois_num=np.int32([0, 3])))
 
 
@@ -82,14 +85,33 @@ VALID = {"x": TWO_IMAGES, "rois": np.zeros((3, 5), np.float32)}
 FOUR_COLUMNS = np.zeros((3, 4), np.float32)
 
 
+def assert_refused(backend, bad, message):
+    """In a run, and already at a session's creation if the graph has the shapes."""
+    with pytest.raises(Exception, match=f"{bad.op}: {message}"):
+        backend.run(bad)
+    with pytest.raises(Exception, match=f"{bad.op}: {message}"):
+        backend.session(bad.model(static=True))
+
+
+@pytest.mark.parametrize("op", FORWARD + GRADIENTS)
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rois": FOUR_COLUMNS, "rois_num": np.int32([3])}, r"(rois_num|x): expected shape .*, got shape"),
+        ({"rois": FOUR_COLUMNS}, "rois_num: expected counts per image"),
+        ({"rois_num": np.int32([1, 2])}, "rois: expected 4 columns"),
+        ({"rois": np.zeros((3, 3), np.float32)}, r"rois: expected 4 or 5 columns, got .*\[3, 3\]"),
+        ({"x": TWO_IMAGES[0]}, r"x: expected shape \[N, C, ., .\].*got shape \[10, 4, 4\]"),
+    ],
+)
+def test_boxes_and_maps_of_the_wrong_shape(backend, op, changes, message):
+    assert_refused(backend, pool(op, **VALID | changes), message)
+
+
 @pytest.mark.parametrize(
     ("op", "changes", "message"),
     [
         ("RoiPool", {"rois": FOUR_COLUMNS, "rois_num": np.int32([3])}, r"rois_num: .*\[2\], got shape \[1\]"),
-        ("RoiPool", {"rois": FOUR_COLUMNS}, "rois_num: expected counts per image"),
-        ("RoiPool", {"rois_num": np.int32([1, 2])}, "rois: expected 4 columns"),
-        ("RoiPool", {"rois": np.zeros((3, 3), np.float32)}, r"rois: expected 4 or 5 columns, got .*\[3, 3\]"),
-        ("RoiPool", {"x": TWO_IMAGES[0]}, r"x: expected shape \[N, C, H, W\].*got shape \[10, 4, 4\]"),
         ("RoiPool", {"x": TWO_IMAGES[:, :, :0]}, "x: expected a height and a width from 1"),
         ("RoiPool", {"pooled_height": 0}, "pooled_height: expected an integer >= 1 .*got the integer 0"),
         ("RoiPool", {"pooled_height": 2.0}, "pooled_height: expected an integer .*got the float 2"),
@@ -115,11 +137,7 @@ FOUR_COLUMNS = np.zeros((3, 4), np.float32)
     ],
 )
 def test_named_errors(backend, op, changes, message):
-    bad = call(op, **VALID | changes)
-    with pytest.raises(Exception, match=f"{op}: {message}"):
-        backend.run(bad)
-    with pytest.raises(Exception, match=f"{op}: {message}"):
-        backend.session(bad.model(static=True))
+    assert_refused(backend, call(op, **VALID | changes), message)
 
 
 @pytest.mark.parametrize("op", FORWARD + GRADIENTS)
@@ -209,6 +227,7 @@ def test_gradients_of_overlapping_boxes_repeat(backend, op):
     gradient = call(
         op, ["dx", "dtrans"][: 1 + ("trans" in forward.inputs)], dy=dy, **forward.inputs | forward.attributes
     )
+    assert "last bits vary between runs" in " ".join(ops.OPERATORS[op].__doc__.split())
     first = backend.run(gradient)
     assert_same(first, gradient.reference(), 1e-4, 1e-4)
     if backend.device == "cpu":

@@ -66,10 +66,11 @@ def test_few_boxes_on_a_large_map(backend, op):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", ["RoiPool", "DeformablePSRoiPool"])
+@pytest.mark.parametrize("op", ["RoiPool", "PSRoiPool", "DeformablePSRoiPool", "MultiLevelRoiAlign"])
 def test_more_than_two_billion_outputs(backend, op):
-    one = call(op, x=normal(np.random.default_rng(0), 1, 256, 14, 14), rois=np.float32([[1, 2, 11, 12]]))
-    one = one.but(pooled_height=7, pooled_width=7)
+    x = normal(np.random.default_rng(0), 1, 256 * (49 if op == "PSRoiPool" else 1), 14, 14)
+    maps = {"x": [x], "spatial_scales": [1.0]} if op == "MultiLevelRoiAlign" else {"x": x}
+    one = call(op, rois=np.float32([[1, 2, 11, 12]]), pooled_height=7, pooled_width=7, **maps)
     [y] = backend.run(one.but(rois=np.repeat(one.inputs["rois"], 172_000, 0)), threads=2)
     assert y.size > 2**31
     np.testing.assert_array_equal(y[-1], y[0])

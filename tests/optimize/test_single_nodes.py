@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.calls import Backend
 from support.patterns import FIRST_BOXES
 from support.rewriting import (
     assert_equivalent,
@@ -36,6 +37,14 @@ def test_lrn(attributes, opset, ir_version):
     result = optimized(model)
     assert op_types(result) == {"CrossMapNorm": 1}
     assert_equivalent(model, result)
+
+
+@pytest.mark.parametrize(("size", "y"), [(2, [1 / 6, 1 / 7, 3 / 10]), (3, [1 / 6, 2 / 15, 3 / 14])])
+def test_lrn_keeps_onnxs_window_and_its_division_by_size(size, y):
+    node = f"LRN<size={size}, alpha={size}.0, beta=1.0, bias=1.0>"
+    result = optimized(parse(f"(float[1,3] x) => (float[1,3] y) {{ y = {node}(x) }}"))
+    [got] = Backend().session(result).run(None, {"x": np.float32([[1, 2, 3]])})
+    np.testing.assert_allclose(got, [y], rtol=1e-6)
 
 
 def test_lrn_in_float16():

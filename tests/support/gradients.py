@@ -6,7 +6,7 @@ from ortops import ops
 from support.calls import call
 
 
-def gradient_of(backend, forward, dy, output="dx"):
+def run_gradient(backend, forward, dy, output="dx"):
     """Runs the forward call's `...Grad` on those of its inputs and attributes that the Grad takes."""
     name = forward.op + "Grad"
     takes = {spec.name for spec in ops.OPERATORS[name].input_specs}
@@ -35,10 +35,10 @@ def finite_differences(backend, forward, name, dy, step):
 def check_gradient(backend, forward, name="x", gradient=None, step=2**-7, tolerance=1e-3):
     """Asserts that the gradient for the input `name` is the forward call's slope. Keep that input small.
 
-    `gradient(dy)` computes it, where `gradient_of` cannot. `tolerance` is relative to the largest slope.
+    `gradient(dy)` computes it, where `run_gradient` cannot. `tolerance` is relative to the largest slope.
     """
     dy = np.random.default_rng(0).standard_normal(backend.run(forward)[0].shape).astype(np.float32)
-    got = gradient(dy) if gradient else gradient_of(backend, forward, dy, "d" + name)
+    got = gradient(dy) if gradient else run_gradient(backend, forward, dy, "d" + name)
     slopes = finite_differences(backend, forward, name, dy, step)
     assert slopes.any(), "the output does not depend on this input"
     np.testing.assert_allclose(got, slopes, rtol=0, atol=tolerance * np.abs(slopes).max())
