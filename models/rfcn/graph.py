@@ -37,8 +37,10 @@ _ANCHORS = """
     anchor_grid = Add (cells, cell_anchors)
     anchors = Reshape (anchor_grid, box_rows)
 """
+# ReduceMean rounds by where a row lies in memory, and so would break ties between boxes with the same bins.
 _VOTE = """
-    logits = ReduceMean <keepdims = 0> (class_bins, axes_2_3)
+    class_votes = GlobalAveragePool (class_bins)
+    logits = Flatten (class_votes)
     scores = Softmax (logits)
     deltas = ReduceMean <keepdims = 0> (box_bins, axes_2_3)
     starts = Gather <axis = 1> (rois, start_corners)

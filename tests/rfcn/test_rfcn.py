@@ -6,6 +6,7 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import helper
 
 import ortops
 from ortops.models import rfcn
@@ -99,3 +100,19 @@ def test_exporting_the_network_gives_the_same_detector(torch, model):
     exported = ortops.exporters.torch.export(RFCN.load(), torch.zeros(1, 3, 64, 64))
     pixels = np.vstack([scenes.generate(seed, (203, 150)).pixels for seed in range(3)])
     ortops.validate(exported, model, {"image": pixels}).assert_passed()
+
+
+def test_boxes_with_the_same_bins_get_the_same_scores(model):
+    """Otherwise rounding, and not the order of the boxes, would decide which of them is kept."""
+    names = [node.name for node in model.graph.node]
+    vote = helper.make_graph(
+        model.graph.node[names.index("box_bins") + 1 : names.index("scores") + 1],
+        "vote",
+        [helper.make_tensor_value_info("class_bins", onnx.TensorProto.FLOAT, None)],
+        [onnx.ValueInfoProto(name="scores")],
+        model.graph.initializer,
+    )
+    session = ortops.InferenceSession(helper.make_model(vote, ir_version=9, opset_imports=model.opset_import))
+    bins = np.random.default_rng(0).normal(size=(1, 11, 3, 3)).astype(np.float32).repeat(50, axis=0)
+    [scores] = session.run(None, {"class_bins": bins})
+    assert (scores == scores[0]).all()
