@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
-from ortops.errors import OrtopsError
+from ortops.errors import OrtopsError, blaming
 from ortops.inputs import Feeds, InputReader
 from ortops.session import InferenceSession
 
@@ -106,20 +105,12 @@ def _options(threads: int) -> onnxruntime.SessionOptions:
 
 
 def _open(model: Path, options: onnxruntime.SessionOptions) -> InferenceSession:
-    with _blaming(f"cannot load {model}"):
+    with blaming(f"cannot load {model}"):
         return InferenceSession(model, options)
 
 
 def _time(model: Path, session: InferenceSession, feeds: Feeds) -> float:
-    with _blaming(f"cannot run {model}"):
+    with blaming(f"cannot run {model}"):
         start = time.perf_counter()
         session.run(None, feeds)
         return time.perf_counter() - start
-
-
-@contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
-        raise OrtopsError(f"{what}: {error}") from error

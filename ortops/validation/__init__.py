@@ -19,6 +19,7 @@ from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.references import ReferenceLike, open_reference
 from ortops.validation.report import Report
 from ortops.validation.settings import Cuts, Tolerances, find_cuts
+from ortops.validation.ties import TieBreaker
 from ortops.validation.tracing import Trace, trace
 
 __all__ = ["Cuts", "Kind", "Layout", "Preprocessing", "Report", "Tolerances", "validate"]
@@ -63,7 +64,7 @@ def validate(
     cuts = find_cuts(model.proto) | other.cuts | (cuts or Cuts())
     if tolerances.min_score:
         cuts |= Cuts(scores=[tolerances.min_score])
-    comparison = Comparison(model, other, reader, layout, tolerances, cuts)
+    comparison = Comparison(model, other, reader, layout, tolerances, cuts, TieBreaker(model, tolerances))
     report = Report(model.description, other.name, tolerances, cuts, reader)
 
     console = Console(stderr=True)

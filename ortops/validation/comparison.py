@@ -1,8 +1,7 @@
 """Comparing both models on one input."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Literal
 
@@ -12,48 +11,19 @@ from ortops.errors import OrtopsError
 from ortops.inputs import InputReader, Sample, Source
 from ortops.validation.frames import Frame
 from ortops.validation.layouts import MOST_DETECTIONS, Detections, Layout, Outputs
-from ortops.validation.matching import Kind, Match, match
+from ortops.validation.matching import ImageResult, match
 from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.recognition import recognise
 from ortops.validation.references.base import Reference
 from ortops.validation.settings import Cuts, Tolerances
 from ortops.validation.tensors import describe_difference, is_float, relative_error
+from ortops.validation.ties import TieBreaker
 
 LayoutChoice = Layout | Literal["auto", "tensors"]
 
 _NONE = Detections(np.empty((0, 4)), np.empty(0), np.empty(0), np.empty(0, int))
 # Coordinates from 0 to 1 overshoot where a model does not clip its boxes.
 _LARGEST_RELATIVE_COORDINATE = 2
-
-
-@dataclass(frozen=True)
-class ImageResult:
-    """Both sides' detections in one image, in the model's pixels."""
-
-    candidate: Detections
-    reference: Detections
-    matches: list[Match]
-    to_picture: np.ndarray
-
-    @cached_property
-    def counts(self) -> Counter[Kind]:
-        return Counter(each.kind for each in self.matches)
-
-    @property
-    def failures(self) -> int:
-        return sum(count for kind, count in self.counts.items() if kind.is_failure)
-
-    @cached_property
-    def equal_pairs(self) -> tuple[Detections, Detections]:
-        pairs = [(each.candidate, each.reference) for each in self.matches if each.kind == Kind.MATCHED]
-        ours, theirs = np.array(pairs, int).reshape(-1, 2).T
-        return self.candidate[ours], self.reference[theirs]
-
-    @cached_property
-    def errors(self) -> tuple[float, float]:
-        """The largest differences in score and in a coordinate between matched detections."""
-        a, b = self.equal_pairs
-        return float(abs(a.scores - b.scores).max(initial=0)), float(abs(a.boxes - b.boxes).max(initial=0))
 
 
 @dataclass
@@ -98,6 +68,7 @@ class Comparison:
     layout: LayoutChoice
     tolerances: Tolerances
     cuts: Cuts
+    ties: TieBreaker
 
     def __call__(self, index: int, source: Source) -> InputResult:
         sample = self.reader.read(source)
@@ -136,25 +107,40 @@ class Comparison:
         except OrtopsError as error:
             result.problems.append(f"the model's detections cannot be read as the reference's are: {error}")
             ours = []
-        frame = Frame(sample)
         telling = np.concatenate(
             [each.boxes for each in (theirs if any(map(len, theirs)) else ours + theirs)]
         )
         relative = len(telling) and not (np.abs(telling) > _LARGEST_RELATIVE_COORDINATE).any()
         result.reading = f"{layout}; coordinates from 0 to 1" if relative else str(layout)
-        for image, sides in enumerate(zip_longest(ours, theirs, fillvalue=_NONE)):
-            a, b = (self._prepare(side, frame.unit if relative else 1) for side in sides)
-            result.images.append(
-                ImageResult(a, b, match(a, b, self.tolerances, self.cuts), frame.to_picture(image))
-            )
+        frame = Frame(sample)
+        match_images = partial(self._match_images, frame, frame.unit if relative else 1, theirs)
+        result.images = self.ties.excuse(
+            match_images(ours, self.tolerances),
+            sample.feeds,
+            lambda outputs, tolerances: match_images(layout.read(outputs), tolerances),
+        )
+
+    def _match_images(
+        self,
+        frame: Frame,
+        unit: np.ndarray | int,
+        theirs: list[Detections],
+        ours: list[Detections],
+        tolerances: Tolerances,
+    ) -> list[ImageResult]:
+        images = []
+        for position, sides in enumerate(zip_longest(ours, theirs, fillvalue=_NONE)):
+            a, b = (self._prepare(side, unit) for side in sides)
+            images.append(ImageResult(a, b, match(a, b, tolerances, self.cuts), frame.to_picture(position)))
+        return images
 
     def _prepare(self, detections: Detections, unit: np.ndarray | int) -> Detections:
         if self.tolerances.min_score:
             detections = detections[(detections.scores >= self.tolerances.min_score) | ~detections.finite]
         if len(detections) > MOST_DETECTIONS:
             raise OrtopsError(
-                f"an image has {len(detections)} detections, and at most {MOST_DETECTIONS} can be matched: "
-                "set a minimum score, or compare the outputs as tensors"
+                f"an image has {len(detections):,} detections, and at most {MOST_DETECTIONS:,} can be "
+                "matched: set a minimum score, or compare the outputs as tensors"
             )
         return replace(detections, boxes=detections.boxes * unit)
 

@@ -12,8 +12,8 @@ from ortops.errors import OrtopsError
 
 Outputs = Mapping[str, np.ndarray]
 
-MOST_DETECTIONS = 5000
-"""Per image. Matching takes time and memory in the square of this number."""
+MOST_DETECTIONS = 100_000
+"""Per image."""
 
 CORNERS = ("x1", "y1", "x2", "y2")
 CENTRE = ("cx", "cy", "w", "h")
@@ -125,7 +125,7 @@ class Layout:
             images = columns["image"][: np.argmax(np.append(columns["image"], -1) < 0)]
             if not (is_whole(images) and images.max(initial=0) < 2**16):
                 raise OrtopsError(f"the image column of {self.boxes!r} does not hold positions in a batch")
-            return [np.flatnonzero(images == image) for image in range(int(images.max(initial=0)) + 1)]
+            return np.split(np.argsort(images, kind="stable"), np.bincount(images.astype(int)).cumsum()[:-1])
         batch = list(rows.reshape(len(table), -1)) if table.ndim > 2 and len(table) else [rows]
         if not self.counts:
             return batch

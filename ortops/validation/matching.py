@@ -1,12 +1,15 @@
 """Pairing the detections of one image, and explaining those that find no equal."""
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ortops.validation.layouts import Detections
+from ortops.validation.pairing import assign, iou, neighbours
 from ortops.validation.settings import Cuts, Tolerances
 
 # Unequal boxes that overlap this much are taken for one object.
@@ -20,6 +23,7 @@ class Kind(StrEnum):
     AT_SCORE = "at the score threshold"
     AT_TOP_K = "at the top-k cut"
     AT_OVERLAP = "at the overlap threshold"
+    TIED = "tied in suppression"
     LOST = "lost"
     EXTRA = "extra"
     DUPLICATED = "duplicated"
@@ -30,14 +34,14 @@ class Kind(StrEnum):
 
     @property
     def is_borderline(self) -> bool:
-        return self in (Kind.AT_SCORE, Kind.AT_TOP_K, Kind.AT_OVERLAP)
+        return self in (Kind.AT_SCORE, Kind.AT_TOP_K, Kind.AT_OVERLAP, Kind.TIED)
 
     @property
     def is_failure(self) -> bool:
         return self != Kind.MATCHED and not self.is_borderline
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Match:
     """A pair of positions among each side's detections. A box without a partner has None for the other."""
 
@@ -46,23 +50,42 @@ class Match:
     reference: int | None
 
 
+@dataclass(frozen=True)
+class ImageResult:
+    """Both sides' detections in one image, in the model's pixels."""
+
+    candidate: Detections
+    reference: Detections
+    matches: list[Match]
+    to_picture: np.ndarray
+    may_be_tied: bool = False
+    """Whether a tie was neither shown nor ruled out as the cause of the failures."""
+
+    @cached_property
+    def counts(self) -> Counter[Kind]:
+        return Counter(each.kind for each in self.matches)
+
+    @property
+    def failures(self) -> int:
+        return sum(count for kind, count in self.counts.items() if kind.is_failure)
+
+    @cached_property
+    def equal_pairs(self) -> tuple[Detections, Detections]:
+        pairs = [(each.candidate, each.reference) for each in self.matches if each.kind == Kind.MATCHED]
+        ours, theirs = np.array(pairs, int).reshape(-1, 2).T
+        return self.candidate[ours], self.reference[theirs]
+
+    @cached_property
+    def errors(self) -> tuple[float, float]:
+        """The largest differences in score and in a coordinate between matched detections."""
+        a, b = self.equal_pairs
+        return float(abs(a.scores - b.scores).max(initial=0)), float(abs(a.boxes - b.boxes).max(initial=0))
+
+
 def match(candidate: Detections, reference: Detections, tolerances: Tolerances, cuts: Cuts) -> list[Match]:
     """Accounts for every detection of both sides exactly once."""
     with np.errstate(all="ignore"):
         return _Matcher(candidate, reference, tolerances, cuts).run()
-
-
-def iou(a: np.ndarray, b: np.ndarray, offset: float = 0) -> np.ndarray:
-    """Intersection over union of broadcast boxes. `offset` is 1 where edge pixels count as inside."""
-
-    def area(x1: np.ndarray, y1: np.ndarray, x2: np.ndarray, y2: np.ndarray) -> np.ndarray:
-        return np.maximum(x2 - x1 + offset, 0) * np.maximum(y2 - y1 + offset, 0)
-
-    a, b = np.moveaxis(a, -1, 0), np.moveaxis(b, -1, 0)
-    common = area(
-        np.maximum(a[0], b[0]), np.maximum(a[1], b[1]), np.minimum(a[2], b[2]), np.minimum(a[3], b[3])
-    )
-    return common / np.fmax(area(*a) + area(*b) - common, 1e-30)
 
 
 class _Side:
@@ -97,9 +120,8 @@ class _Matcher:
         self._pair_overlapping()
         self._excuse_scores()
         for (side, other), failure in zip(self.sides, (Kind.EXTRA, Kind.LOST), strict=True):
-            for index in side.undecided():
-                at_cut = self._at_top_k(index, side.detections, other.detections)
-                side.kinds[index] = Kind.AT_TOP_K if at_cut else failure
+            self._excuse_top_k(side, other.detections)
+            side.kinds[side.undecided()] = failure
         ours, theirs = self.candidate, self.reference
         return [
             *(Match(kind, theirs.partners[index], index) for index, kind in enumerate(theirs.kinds)),
@@ -110,16 +132,12 @@ class _Matcher:
             ),
         ]
 
-    def _neighbours(self, side: _Side, other: _Side, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of an undecided box and one `among` the other side's that touch, or nearly do."""
-        own = side.undecided()
-        a, b = (
-            np.sort(each.detections.boxes[chosen].reshape(-1, 2, 2), axis=1).reshape(-1, 4).T
-            for each, chosen in ((side, own), (other, among))
-        )
-        a = a[:, :, None] + np.reshape([-1, -1, 1, 1], (4, 1, 1)) * (1 + self.tolerances.box)
-        rows, columns = np.nonzero((a[0] <= b[2]) & (a[2] >= b[0]) & (a[1] <= b[3]) & (a[3] >= b[1]))
-        return own[rows], among[columns]
+    def _undecided_pairs(self, least_iou: float) -> tuple[np.ndarray, np.ndarray]:
+        """Includes all that have the same box, or overlap this much."""
+        ours, theirs = self.candidate.undecided(), self.reference.undecided()
+        a, b = self.candidate.detections.boxes[ours], self.reference.detections.boxes[theirs]
+        rows, columns = neighbours(a, b, min(least_iou, self.tolerances.iou or 1), self.tolerances.box)
+        return ours[rows], theirs[columns]
 
     def _same_box(self, a: Detections, b: Detections, overlap: np.ndarray) -> np.ndarray:
         close = (np.abs(a.boxes - b.boxes) <= self.tolerances.box).all(axis=1)
@@ -130,7 +148,7 @@ class _Matcher:
         self.candidate.partners[ours], self.reference.partners[theirs] = theirs, ours
 
     def _pair_equals(self) -> None:
-        ours, theirs = self._neighbours(self.candidate, self.reference, self.reference.undecided())
+        ours, theirs = self._undecided_pairs(1)
         a, b = self.candidate.detections, self.reference.detections
         gap = np.abs(a.scores[ours] - b.scores[theirs])
         alike = (a.labels[ours] == b.labels[theirs]) & (gap <= self.tolerances.score)
@@ -139,7 +157,7 @@ class _Matcher:
         equal = self._same_box(a[ours], b[theirs], overlap)
         # Those that find no partner repeat one that does.
         self.candidate.kinds[ours[equal]] = Kind.DUPLICATED
-        chosen = _assign(ours, theirs, equal, 1 - overlap + gap)
+        chosen = assign(ours, theirs, equal, 1 - overlap + gap)
         self._pair(ours[chosen], theirs[chosen], np.array(Kind.MATCHED, object))
         self.candidate.drift[ours[chosen]] = self.reference.drift[theirs[chosen]] = 1 - overlap[chosen]
 
@@ -170,7 +188,11 @@ class _Matcher:
 
         Also gives how far each overlap exceeds each threshold, measured with and without the edge pixel.
         """
-        own, rivals = self._neighbours(side, other, other.of_kind(kind))
+        own, rivals = side.undecided(), other.of_kind(kind)
+        slack = _IOU_ROUNDING + 2 * other.drift.max(initial=0)
+        least_iou = max(min(self.cuts.overlaps, default=1) - slack, _IOU_ROUNDING)
+        rows, columns = neighbours(side.detections.boxes[own], other.detections.boxes[rivals], least_iou)
+        own, rivals = own[rows], rivals[columns]
         a, b = side.detections[own], other.detections[rivals]
         overlaps = np.stack([iou(a.boxes, b.boxes, offset) for offset in (0, 1)])
         real = (b.scores >= a.scores - self.tolerances.score) & (overlaps[0] > 0)
@@ -178,37 +200,23 @@ class _Matcher:
         return own[real], rivals[real], excess.reshape(2 * len(self.cuts.overlaps), real.sum())
 
     def _pair_overlapping(self) -> None:
-        ours, theirs = self._neighbours(self.candidate, self.reference, self.reference.undecided())
+        ours, theirs = self._undecided_pairs(_SAME_OBJECT_IOU)
         a, b = self.candidate.detections[ours], self.reference.detections[theirs]
         overlap, relabelled = iou(a.boxes, b.boxes), a.labels != b.labels
         same_box = self._same_box(a, b, overlap)
         allowed = same_box | ((overlap >= _SAME_OBJECT_IOU) & ~relabelled)
-        chosen = _assign(ours, theirs, allowed, 1 - overlap + np.abs(a.scores - b.scores) + relabelled / 2)
+        chosen = assign(ours, theirs, allowed, 1 - overlap + np.abs(a.scores - b.scores) + relabelled / 2)
         kinds = np.array([Kind.MOVED, Kind.RESCORED, Kind.RELABELLED], object)
         self._pair(ours[chosen], theirs[chosen], kinds[np.where(relabelled, 2, same_box)[chosen]])
 
-    def _at_top_k(self, index: int, own: Detections, other: Detections) -> bool:
-        """Whether the other side is full, overall or for this label, of boxes that score as well."""
-        label = own.labels[index]
-        for mine, rivals in (
-            (own.scores, other.scores),
-            (own.scores[own.labels == label], other.scores[other.labels == label]),
+    def _excuse_top_k(self, side: _Side, other: Detections) -> None:
+        """Excuses boxes for which the other side is full, overall or for their label, of ones as good."""
+        own, undecided = side.detections, side.undecided()
+        labels = np.unique(own.labels[undecided])
+        for mine, rivals in chain(
+            [(np.ones(len(own), bool), other.scores)],
+            ((own.labels == label, other.scores[other.labels == label]) for label in labels),
         ):
-            full = len(rivals) in self.cuts.top_k and len(mine) <= len(rivals)
-            if full and own.scores[index] <= rivals.min() + self.tolerances.score:
-                return True
-        return False
-
-
-def _assign(ours: np.ndarray, theirs: np.ndarray, allowed: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    """Chooses as many allowed pairs as there can be, each box in one at most, at the least cost."""
-    pairs = np.flatnonzero(allowed)
-    alone = (np.bincount(ours[pairs])[ours[pairs]] == 1) & (np.bincount(theirs[pairs])[theirs[pairs]] == 1)
-    contested = pairs[~alone]
-    rows, columns = (np.unique(side[contested], return_inverse=True)[1] for side in (ours, theirs))
-    table = np.full((rows.max(initial=-1) + 1, columns.max(initial=-1) + 1), -1)
-    table[rows, columns] = contested
-    # Leaving one box unpaired costs more than all pairs together.
-    costs = np.append(np.fmin(cost, 3), 3 * len(table) + 1)
-    won = table[linear_sum_assignment(costs[table])]
-    return np.concatenate([pairs[alone], won[won >= 0]])
+            if len(rivals) in self.cuts.top_k and 0 < mine.sum() <= len(rivals):
+                weak = mine & (own.scores <= rivals.min() + self.tolerances.score)
+                side.kinds[undecided[weak[undecided]]] = Kind.AT_TOP_K

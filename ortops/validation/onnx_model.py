@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from ortops.errors import OrtopsError
+from ortops.errors import OrtopsError, blaming
 from ortops.files import PathLike, load_model
 from ortops.session import InferenceSession
 
@@ -66,7 +66,7 @@ class OnnxModel(LoadsLazily):
 
     @cached_property
     def session(self) -> ort.InferenceSession:
-        return self._open(self.source, ort.SessionOptions())
+        return self.open(self.source, ort.SessionOptions())
 
     @cached_property
     def output_names(self) -> list[str]:
@@ -97,24 +97,23 @@ class OnnxModel(LoadsLazily):
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
-        if isinstance(self.source, Path):
-            folder = str(self.source.parent)
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        session = self._open(model, options)
+        session = self.open(model, options)
         numeric = [value.name for value in session.get_outputs() if value.type in _NUMERIC]
         return dict(zip(numeric, session.run(numeric, feeds), strict=True)) if numeric else {}
 
-    def _open(self, model: Path | onnx.ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
+    def open(self, model: Path | onnx.ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
+        """A session for the source, or for a changed copy of `proto`."""
+        if isinstance(self.source, Path) and model is not self.source:
+            folder = str(self.source.parent)
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         # Two sessions take turns, and the idle one's threads must not spin meanwhile.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4  # Errors reach the caller as exceptions.
         if self.provider and self.provider not in ort.get_available_providers():
             raise OrtopsError(f"this ONNX Runtime has no {self.provider}")
-        try:
+        with blaming(f"cannot load {self.name}"):
             session = InferenceSession(model, options, [self.provider] if self.provider else None)
-        except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
-            raise OrtopsError(f"cannot load {self.name}: {error}") from error
         if self.provider and self.provider not in session.get_providers():
             raise OrtopsError(f"{self.provider} is not usable here; `ortops doctor` says why")
         session.disable_fallback()

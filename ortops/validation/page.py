@@ -11,9 +11,9 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from ortops.validation.comparison import ImageResult, InputResult
+from ortops.validation.comparison import InputResult
 from ortops.validation.frames import Frame
-from ortops.validation.matching import Kind, Match
+from ortops.validation.matching import ImageResult, Kind, Match
 from ortops.validation.report import KEPT_INPUTS, Report, describe
 from ortops.validation.tracing import Trace
 

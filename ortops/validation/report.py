@@ -122,6 +122,8 @@ class Report:
             )
         if self.accuracy:
             yield "mAP", str(self.accuracy)
+        if any(image.may_be_tied for result in self.worst[:1] for image in result.images):
+            yield "not ruled out", "a tie between overlapping boxes, of which suppression keeps either"
         if self.trace:
             yield "first to differ", str(self.trace)
 

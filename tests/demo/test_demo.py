@@ -10,8 +10,8 @@ import ortops
 from ortops import images
 from ortops.inputs import read_inputs
 from ortops.models import region_classifier
-from ortops.validation.matching import iou
 from ortops.validation.onnx_model import OnnxModel
+from ortops.validation.pairing import iou
 from support.command import run_command
 
 CATS = range(281, 286)

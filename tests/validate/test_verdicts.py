@@ -218,11 +218,21 @@ def test_shuffled_noisy_detections_pass_until_one_is_dropped(seed, count):
     assert kinds(noisy[1:], rows) == {Kind.MATCHED: count - 1, Kind.LOST: 1}
 
 
-def test_too_many_detections_are_refused():
-    rows = np.tile(FIVE, (1001, 1))
+def test_ten_thousand_detections_are_matched():
+    corners = np.indices((100, 100)).reshape(2, -1).T * 7
+    rows = np.column_stack([np.zeros(10_000), np.full(10_000, 0.5), corners, corners + 30])
+    assert kinds(rows[::-1], rows) == {Kind.MATCHED: 10_000}
+    assert kinds(np.add(rows[::-1], [0, 0, 3, 0, 3, 0]), rows) == {Kind.MOVED: 10_000}
+
+
+def test_too_many_detections_are_refused(monkeypatch):
+    rows = np.tile(FIVE, (20_001, 1))
     assert compare({"a": rows}, {"a": rows}).tensor_errors == {"a": 0}
-    with pytest.raises(ortops.OrtopsError, match="at most 5000"):
+    with pytest.raises(ortops.OrtopsError, match="at most 100,000"):
         compare({"a": rows}, {"a": rows}, layout=Layout("a", ["label", "score", "x1", "y1", "x2", "y2"]))
+    monkeypatch.setattr("ortops.validation.pairing.MOST_PAIRS", 1000)
+    with pytest.raises(ortops.OrtopsError, match="more than 1,000 pairs"):
+        compare({"a": rows[:100]}, {"a": rows[:100]})
 
 
 @pytest.mark.parametrize(
