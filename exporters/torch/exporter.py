@@ -1,12 +1,9 @@
-"""`torch.onnx.export`, with our operators, dynamic sizes and errors of one line."""
+"""`torch.onnx.export`, with our operators, dynamic sizes and readable names."""
 
 import copy
 import itertools
-import os
 import re
-import traceback
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -18,8 +15,8 @@ from torch.utils import _pytree as pytree
 
 import ortops
 from ortops.errors import OrtopsError
-from ortops.exporters.torch.tracing import exportable
-from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE, translation_table
+from ortops.exporters.torch.conversion import convert
+from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE
 from ortops.files import PathLike, save_model
 
 Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
@@ -62,8 +59,7 @@ def export(
     axes = options.pop("dynamic_axes", None)
     if options.get("dynamic_shapes") is None:
         options["dynamic_shapes"] = _dynamic_shapes(module, args, options, axes)
-    program = _convert(module, args, options)
-    _check_opset(program)
+    program = convert(module, args, options)
     _use_own_noise(program)
     _fix_sizes(program)
     _name_sizes(program, axes or {})
@@ -92,23 +88,6 @@ def _dynamic_shapes(
         dynamic = range(tensor.ndim) if axes is None else axes.get(name, ())
         sizes[tensor] = {axis % tensor.ndim: torch.export.Dim.AUTO for axis in dynamic}
     return sizes.dynamic_shapes(module, args, options["kwargs"])
-
-
-def _convert(module: torch.nn.Module, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    table = translation_table() | (options.get("custom_translation_table") or {})
-    options = {"verbose": False} | options | {"custom_translation_table": table}
-    try:
-        with exportable(module, args, options["kwargs"]):
-            return torch.onnx.export(module, args, **options)
-    except torch.onnx.OnnxExporterError as error:
-        raise OrtopsError(f"cannot export {type(module).__name__}: {_explain(error)}") from error
-
-
-def _check_opset(program: Any) -> None:
-    version = program.model.opset_imports[""]
-    for node in program.model.graph.all_nodes():
-        if node.domain == "" and not onnx.defs.has(node.op_type, version):
-            raise OrtopsError(f"opset {version} has no {node.op_type}; choose a later opset_version")
 
 
 def _use_own_noise(program: Any) -> None:
@@ -161,20 +140,3 @@ def _name_outputs(program: Any) -> None:
         if output.producer() is not None:
             output.name = f"{name}_out" if name in taken else name
     NameFixPass()(program.model)
-
-
-def _explain(error: BaseException) -> str:
-    """The root of torch's page-long report, with the operator or the line of the user's code at fault."""
-    report, cause = str(error), error
-    while cause.__cause__ and not isinstance(cause, OrtopsError):
-        cause = cause.__cause__
-    reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
-    if node := re.search(r"Error when translating node .*?target=torch\.ops\.(\w+\.\w+)", report):
-        if reason.startswith("No ONNX function found"):
-            return f"the operator {node[1]} has no ONNX translation; give one in custom_translation_table"
-        return f"{node[1]}: {reason}"
-    libraries = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, ortops.__file__, __file__))
-    for frame in reversed(traceback.extract_tb(cause.__traceback__)):
-        if frame.line and not frame.filename.startswith(libraries):
-            return f"{reason} ({frame.filename}, line {frame.lineno}: {frame.line})"
-    return reason

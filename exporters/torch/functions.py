@@ -7,11 +7,7 @@ import torchvision
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.modules.utils import _pair
-from torchvision.ops import MultiScaleRoIAlign
-from torchvision.ops._utils import convert_boxes_to_roi_format
 
-from ortops import ops
-from ortops.errors import OrtopsError
 from ortops.exporters.torch.translations import overlap_limit
 
 
@@ -70,40 +66,9 @@ def deform_conv2d(
     )
 
 
-def pyramid_attributes(pooler: MultiScaleRoIAlign) -> dict[str, Any]:
-    """The attributes of the node for a pooler that has run, and so knows its scales."""
-    mapper, scales = pooler.map_levels, pooler.scales
-    levels = mapper.k_max - mapper.k_min + 1
-    if not 1 <= levels <= len(scales):
-        raise OrtopsError(
-            "MultiScaleRoIAlign: expected a feature map for each level, finest first, "
-            f"got the scales {scales}; torchvision gives zeros for the boxes of a missing level"
-        )
-    areas = ops.level_areas(
-        lambda area: mapper([torch.tensor([[0, 0, float(area), 1]])]).item(), range(1, levels)
-    )
-    return {
-        "pooled_height": pooler.output_size[0],
-        "pooled_width": pooler.output_size[1],
-        "sampling_ratio": max(pooler.sampling_ratio, 0),
-        "spatial_scales": scales[:levels],
-        "level_areas": areas,
-        "aligned": False,
-    }
-
-
-def _pool_pyramid(self: Any, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: Any) -> Tensor:
-    attributes = self.node_attributes
-    levels = [level for name, level in x.items() if name in self.featmap_names]
-    return torch.ops.ortops.MultiLevelRoiAlign(
-        convert_boxes_to_roi_format(boxes), None, levels[: len(attributes["spatial_scales"])], **attributes
-    )
-
-
 STAND_INS = {
     functional.local_response_norm: local_response_norm,
     functional.gumbel_softmax: gumbel_softmax,
     torchvision.ops.batched_nms: batched_nms,
     torchvision.ops.deform_conv2d: deform_conv2d,
-    MultiScaleRoIAlign.forward: _pool_pyramid,
 }

@@ -6,9 +6,8 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torchvision.ops import MultiScaleRoIAlign
 
-from ortops.exporters.torch import detectors, functions
+from ortops.exporters.torch import detectors, functions, pyramid
 
 
 @contextmanager
@@ -24,26 +23,14 @@ def exportable(
             stack.callback(setattr, part, "__dict__", vars(part))
             part.__dict__ = vars(part).copy()
         module.eval()
-        _prepare_poolers(module, args, kwargs)
-        for function, stand_in in (functions.STAND_INS | detectors.STAND_INS).items():
+        pyramid.prepare(module, args, kwargs)
+        for function, stand_in in (functions.STAND_INS | pyramid.STAND_INS | detectors.STAND_INS).items():
             stack.enter_context(_redirected(function, stand_in))
         # A size that the trace has fixed must be a number in the model too. torch would leave it a symbol.
         stack.enter_context(
             mock.patch("torch.onnx._flags.PREFER_DEFERRED_RUNTIME_ASSERTS_OVER_GUARDS", False)
         )
         yield
-
-
-def _prepare_poolers(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
-    """A `MultiScaleRoIAlign` finds its scales in its first run, from sizes that a trace does not know."""
-    poolers = [part for part in module.modules() if isinstance(part, MultiScaleRoIAlign)]
-    if any(pooler.scales is None for pooler in poolers):
-        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-        with torch.no_grad():
-            torch.func.functional_call(module, buffers, args, kwargs)
-    for pooler in poolers:
-        if pooler.scales is not None:
-            pooler.node_attributes = functions.pyramid_attributes(pooler)
 
 
 def _call_stand_in(*args: Any, _stand_in: Callable[..., Any], **kwargs: Any) -> Any:

@@ -144,3 +144,23 @@ def test_a_refusal_is_one_line_and_leaves_nothing_behind(tmp_path, capfd, functi
     assert not list(tmp_path.iterdir())
     assert module.training
     assert vision.batched_nms.__code__ is code
+
+
+def test_every_operator_that_cannot_be_converted_is_listed(tmp_path, capfd):
+    def several(x, rois):
+        values, vectors = torch.linalg.eigh(double(double(x) + 1))
+        pooled = vision.roi_pool(vectors.double(), rois.double(), 2)
+        return values, pooled, vision.deform_conv2d(x, x[:, :2], x[:, :, :1, :1])
+
+    with pytest.raises(OrtopsError) as refusal:
+        export(Function(several), (X, ROIS), tmp_path / "model.onnx", opset_version=18)
+    missing = "has no ONNX translation; give one in custom_translation_table"
+    assert str(refusal.value).splitlines() == [
+        "cannot export Function:",
+        f"  the operator ortops_tests.double {missing} (2 times)",
+        f"  the operator aten._linalg_eigh {missing}",
+        "  torchvision.roi_pool: RoiPool: x: expected torch.float32 or torch.float16, got torch.float64",
+        "  opset 18 has no DeformConv; choose a later opset_version",
+    ]
+    assert capfd.readouterr() == ("", "")
+    assert not list(tmp_path.iterdir())

@@ -71,18 +71,34 @@ def levels(size, strides=(4, 8, 16)):
     }
 
 
-def test_a_pyramid_is_one_node_and_splits_levels_at_the_same_bit():
+@pytest.fixture(scope="module")
+def pyramid():
     torch.manual_seed(0)
-    module = Pyramid(["0", "1", "2"])
-    model = export(module, (levels(64), [boxes(3), boxes(3)]))
-    assert our_nodes(model) == ["MultiLevelRoiAlign"]
+    module, example = Pyramid(["0", "1", "2"]), (levels(64), [boxes(3), boxes(3)])
+    model = export(module, example)
     assert module.pool.scales is None
-    module(levels(64), [boxes(3), boxes(3)])
+    module(*example)
+    return model, module
+
+
+def test_a_pyramid_is_one_node_and_splits_levels_at_the_same_bit(pyramid):
+    torch.manual_seed(0)
+    model, module = pyramid
+    assert our_nodes(model) == ["MultiLevelRoiAlign"]
     sides = torch.cat([side * (1 + torch.arange(-60, 20) * 2.0**-24) for side in (16, 32)])
     borderline = torch.stack([0 * sides, 0 * sides, sides, sides.round()], 1)
     assert module.pool.map_levels([borderline]).unique_consecutive().tolist() == [0, 1, 2]
     for first, second in [(borderline, boxes(40, 96)), (boxes(0), boxes(5)), (boxes(0), boxes(0))]:
         assert_same_outputs(model, module, levels(96), [first, second])
+
+
+def test_a_pyramid_gives_inverted_boxes_torchvisions_levels(pyramid):
+    torch.manual_seed(0)
+    model, module = pyramid
+    flat = torch.tensor([[40, 9, 8, 9], [9, 40, 9, 8], [9, 9, 9, 9], [90, 9.5, -900, 9.0]])
+    inverted = boxes(200, 96)[:, [2, 3, 0, 1]]
+    assert module.pool.map_levels([inverted]).unique().tolist() == [0, 1, 2]
+    assert_same_outputs(model, module, levels(96), [inverted, torch.cat([flat, torch.rand(200, 4) * 96])])
 
 
 def test_a_pyramid_with_a_missing_level_is_refused():
@@ -133,6 +149,8 @@ def test_deformable_convolution(modulated):
 
 
 def test_local_response_norm_keeps_torchs_window_and_alpha():
+    """Field cases 19 and 20."""
+
     def norms(x):
         return local_response_norm(x, 2, alpha=2, beta=1), nn.LocalResponseNorm(3, 3, 1, 1)(x)
 
