@@ -1,9 +1,10 @@
 """Runs a kernel on torch tensors, through a one-node session that shares their memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import onnxruntime
 import torch
 from onnx import helper
@@ -14,35 +15,57 @@ from ortops.errors import OrtopsError
 from ortops.exporters.torch import signature
 from ortops.session import InferenceSession
 
+_HUGE_PAGES_FROM = 4 * 2**20  # bytes
+
 
 def run(
     declaration: signature.Declaration, inputs: Mapping[str, torch.Tensor], attributes: Mapping[str, Any]
 ) -> list[torch.Tensor]:
-    """Only an input that is not contiguous is copied. The outputs are the kernel's own buffers."""
+    """Only an input that is not contiguous is copied."""
     inputs = {name: tensor.contiguous() for name, tensor in inputs.items()}
-    device = next(iter(inputs.values())).device
+    first = next(iter(inputs.values()))
     session, outputs = _session(
         declaration.__name__,
-        tuple((name, tensor.dtype) for name, tensor in inputs.items()),
-        tuple(
-            (name, tuple(value) if isinstance(value, list) else value) for name, value in attributes.items()
-        ),
-        device,
+        tuple([(name, tensor.dtype) for name, tensor in inputs.items()]),
+        tuple([(name, tuple(value) if type(value) is list else value) for name, value in attributes.items()]),
+        first.device,
         torch.get_num_threads(),
     )
     binding = session.io_binding()
     for name, tensor in inputs.items():
-        place, dtype = tensor.device, signature.ONNX_TYPES[tensor.dtype]
-        binding.bind_input(name, place.type, place.index or 0, dtype, tensor.shape, tensor.data_ptr())
-    for name in outputs:
-        binding.bind_output(name, device.type, device.index or 0)
-    if device.type == "cuda":
-        torch.cuda.current_stream(device).synchronize()  # The session has a stream of its own.
+        _bind(binding.bind_input, name, tensor)
+    if gradients := _large_gradients(inputs, outputs):
+        for name, tensor in zip(outputs, gradients, strict=True):
+            _bind(binding.bind_output, name, tensor)
+    else:
+        for name in outputs:
+            binding.bind_output(name, *_place(first))
+    if first.is_cuda:
+        torch.cuda.current_stream(first.device).synchronize()  # The session has a stream of its own.
     try:
         session.run_with_iobinding(binding)
     except (InvalidArgument, RuntimeError) as error:
         raise OrtopsError(str(error).rpartition("Status Message: ")[2]) from None
-    return binding.get_outputs_as_ortvaluevector().to_dlpacks(torch.from_dlpack)
+    return gradients or binding.get_outputs_as_ortvaluevector().to_dlpacks(torch.from_dlpack)
+
+
+def _place(tensor: torch.Tensor) -> tuple[str, int]:
+    return ("cpu", 0) if tensor.is_cpu else ("cuda", tensor.get_device())
+
+
+def _bind(bind: Callable[..., None], name: str, tensor: torch.Tensor) -> None:
+    bind(name, *_place(tensor), signature.ONNX_TYPES[tensor.dtype], tensor.shape, tensor.data_ptr())
+
+
+def _large_gradients(inputs: Mapping[str, torch.Tensor], outputs: list[str]) -> list[torch.Tensor]:
+    """Room for a large `dx` and `dtrans`. NumPy asks for huge pages; faulting in small ones is slow."""
+    x = inputs.get("x")
+    if outputs[0] != "dx" or x is None or not x.is_cpu or x.nbytes < _HUGE_PAGES_FROM:
+        return []
+    forward = [inputs[name.removeprefix("d")] for name in outputs]
+    if not all(each.numel() for each in forward):  # An empty tensor has no address to bind.
+        return []
+    return [torch.from_numpy(np.empty(each.shape, f"i{each.itemsize}")).view(each.dtype) for each in forward]
 
 
 @lru_cache(maxsize=128)

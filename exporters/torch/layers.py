@@ -30,7 +30,7 @@ class Layer(torch.nn.Module):
     def forward(self, *inputs: Any, **named_inputs: Any) -> Any:
         outputs = library.torch_op(self.declaration)(*inputs, **named_inputs, **self.attributes())
         # Further outputs of a differentiable operator are there for its gradient.
-        return outputs[0] if signature.gradient_of(self.declaration) and type(outputs) is tuple else outputs
+        return outputs[0] if type(outputs) is tuple and signature.gradient_of(self.declaration) else outputs
 
     def extra_repr(self) -> str:
         return ", ".join(

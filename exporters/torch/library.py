@@ -38,16 +38,19 @@ def _in_float32(declaration: Declaration, device: str, /, *inputs: Any, **attrib
 
 
 def _save(
-    declaration: Declaration, ctx: Any, inputs: Sequence[Any], keyword_only_inputs: Any, output: Any
+    declaration: Declaration,
+    gradient: Declaration,
+    ctx: Any,
+    inputs: Sequence[Any],
+    keyword_only_inputs: Any,
+    output: Any,
 ) -> None:
     """Keeps those inputs and outputs that the Grad operator has inputs for."""
-    outputs = output if isinstance(output, tuple) else (output,)
     tensors = signature.name_inputs(declaration, inputs)
-    tensors |= {spec.name: value for spec, value in zip(declaration.output_specs, outputs, strict=False)}
-    gradient = signature.gradient_of(declaration)
-    assert gradient
-    ctx.save_for_backward(*(tensors.get(spec.name) for spec in gradient.input_specs[1:]))
-    ctx.mark_non_differentiable(*outputs[1:])
+    if isinstance(output, tuple):
+        tensors |= {spec.name: value for spec, value in zip(declaration.output_specs, output, strict=False)}
+        ctx.mark_non_differentiable(*output[1:])
+    ctx.save_for_backward(*[tensors.get(spec.name) for spec in gradient.input_specs[1:]])
     ctx.attributes = keyword_only_inputs
 
 
@@ -74,7 +77,7 @@ def _register(declaration: Declaration) -> None:
         torch.library.impl(name, f"Autocast{device.upper()}", partial(_in_float32, declaration, device))
     if gradient := signature.gradient_of(declaration):
         definition.register_autograd(
-            partial(_backward, declaration, gradient), setup_context=partial(_save, declaration)
+            partial(_backward, declaration, gradient), setup_context=partial(_save, declaration, gradient)
         )
 
 

@@ -146,6 +146,24 @@ def test_no_tensor_is_copied():
     assert not names & {"aten::copy_", "aten::clone", "aten::empty", "[memory]"}
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("boxes", [0, 3])
+def test_large_gradients_are_those_of_small_ones(boxes, dtype):
+    """The first image is the same in both batches, and only it has boxes."""
+    torch.manual_seed(0)
+    layer, rois = layers.DeformablePSRoiPool(**GRID), ROIS[:boxes] * torch.tensor([0, 1, 1, 1, 1])
+    x, trans = torch.randn(64, 8, 64, 64, dtype=dtype), torch.randn(boxes, 2, 2, 2, dtype=dtype)
+
+    def gradients(*leaves):
+        leaves = [leaf.detach().requires_grad_() for leaf in leaves]
+        layer(leaves[0], rois, trans=leaves[1]).square().sum().backward()
+        return [leaf.grad for leaf in leaves]
+
+    (dx, dtrans), expected = gradients(x, trans), gradients(x[:1], trans)
+    torch.testing.assert_close([dx[:1], dtrans], expected)
+    assert not dx[1:].any()
+
+
 def test_results_outlive_later_calls_and_take_writes():
     layer, x = layers.RoiPool(**GRID), spread(2, 2, 5, 5)
     first = layer(x, ROIS)

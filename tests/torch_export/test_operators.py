@@ -1,5 +1,7 @@
 """torchvision's operators and torch's functions, exported once and then run on other sizes."""
 
+from functools import partial
+
 import pytest
 
 pytest.importorskip("torchvision")
@@ -54,6 +56,24 @@ def test_each_pooling_is_one_node(pooling_model):
 def test_poolings_match_torchvision(pooling_model, seed, batch, height, width, count):
     torch.manual_seed(seed)
     assert_same_outputs(pooling_model, poolings, torch.randn(batch, 12, height, width), rois(count, batch))
+
+
+def test_roi_align_on_a_known_map_with_other_numbers_of_boxes():
+    """Field case 36."""
+
+    def align(x, rois):
+        return [vision.roi_align(x, rois, 4, 1, r, aligned) for r in (-1, 2) for aligned in (True, False)]
+
+    g = torch.arange(16.0).view(1, 1, 4, 4)
+    corners = torch.tensor([[0, 0, 4, 4], [2, 2, 2, 2], [0, 0, 3, 3], [1, 0.5, 2, 3.5], [-2, -2, 6, 6]])
+    five = nn.functional.pad(corners, (1, 0))
+    model = export(Function(align), (g, five[:1]))
+    for count in (0, 5):
+        assert_same_outputs(model, align, g, five[:count])
+    aligned, unaligned, sampled_twice, _ = run(model, g, five)
+    np.testing.assert_array_equal(aligned[0], g[0])
+    assert unaligned[0, 0, 0, 0] == 2.5
+    assert (sampled_twice[1] == 7.5).all()  # An adaptive grid has no sample in a box without area.
 
 
 class Pyramid(nn.Module):
@@ -148,17 +168,38 @@ def test_deformable_convolution(modulated):
     assert_same_outputs(model, module, *inputs(3, 11, 5))
 
 
+CHANNELS = torch.tensor([1.0, 2, 3]).view(1, 3, 1, 1)
+
+
 def test_local_response_norm_keeps_torchs_window_and_alpha():
     """Field cases 19 and 20."""
 
     def norms(x):
-        return local_response_norm(x, 2, alpha=2, beta=1), nn.LocalResponseNorm(3, 3, 1, 1)(x)
+        upward = torch.ops.ortops.CrossMapNorm(x, size=2, alpha=1, beta=1, k=1)
+        return upward, local_response_norm(x, 2, alpha=2, beta=1), nn.LocalResponseNorm(3, 3, 1, 1)(x)
 
     model = export(Function(norms), torch.rand(2, 5, 4, 4))
-    assert our_nodes(model) == ["CrossMapNorm"] * 2
-    even, odd = run(model, torch.tensor([1.0, 2, 3]).view(1, 3, 1, 1))
-    np.testing.assert_allclose([*even.flat, odd.flat[1]], [1 / 2, 1 / 3, 3 / 14, 2 / 15], rtol=1e-5)
+    assert our_nodes(model) == ["CrossMapNorm"] * 3
+    upward, downward, centred = (y.ravel() for y in run(model, CHANNELS))
+    np.testing.assert_allclose(
+        [upward, downward], [[1 / 6, 1 / 7, 3 / 10], [1 / 2, 1 / 3, 3 / 14]], rtol=1e-5
+    )
+    np.testing.assert_allclose(centred[1], 2 / 15, rtol=1e-5)
     assert_same_outputs(model, norms, torch.randn(3, 7, 2, 5))
+
+
+def test_an_exported_gradient_keeps_its_window():
+    """Field case 19. The values are the derivatives of the sum of the three quotients."""
+
+    def gradients(x):
+        backward = partial(torch.ops.ortops.CrossMapNormGrad, size=2, alpha=1, beta=1, k=1)
+        return [backward(torch.ones_like(x), x, before=before) for before in (None, 1)]
+
+    model = export(Function(gradients), torch.rand(2, 5, 4, 4))
+    assert our_nodes(model) == ["CrossMapNormGrad"] * 2
+    upward, downward = (dx.ravel() for dx in run(model, CHANNELS))
+    np.testing.assert_allclose(upward, [1 / 9, 3 / 98 - 1 / 9, -2 / 25 - 3 / 49], atol=1e-6)
+    np.testing.assert_allclose(downward, [-1 / 9, -1 / 18 - 3 / 49, -1 / 49], atol=1e-6)
 
 
 def test_gumbel_softmax_draws_from_torchs_distribution():
@@ -179,10 +220,25 @@ def test_two_draws_from_the_same_logits_stay_two():
     assert run(model, torch.zeros(4, 5))[0].all()
 
 
-def test_our_nms_exported_from_a_blank_image():
-    select = layers.MultiClassNms(score_threshold=0.5)
-    model = export(select, (torch.zeros(1, 8, 4), torch.zeros(1, 3, 8)))
+class CellDetector(nn.Module):
+    """A box and three scores for each cell of 8×8 pixels. On a blank image all scores are 0.5."""
+
+    def __init__(self):
+        super().__init__()
+        self.head, self.select = nn.Conv2d(3, 7, 8, 8, bias=False), layers.MultiClassNms(score_threshold=0.55)
+
+    def forward(self, images):
+        corner, size, scores = self.head(images).flatten(2).sigmoid().split([2, 2, 3], 1)
+        return self.select(torch.cat([corner, corner + size / 4], 1).mT * 64, scores)
+
+
+def test_a_detector_exported_from_a_blank_image():
+    """Field case 35."""
     torch.manual_seed(0)
-    inputs = boxes(60).view(3, 20, 4), torch.rand(3, 3, 20) * torch.tensor([1, 0, 1]).view(3, 1, 1)
-    assert [count > 0 for count in run(model, *inputs)[1]] == [True, False, True]
-    assert_same_outputs(model, select, *inputs)
+    detector, blank = CellDetector(), torch.zeros(3, 32, 32)
+    model = export(detector, blank[None])
+    assert our_nodes(model) == ["MultiClassNms"]
+    images = torch.stack([torch.randn(3, 32, 32), blank, torch.randn(3, 32, 32)])
+    assert [count > 0 for count in run(model, images)[1]] == [True, False, True]
+    for batch in (images, *images.split(1)):
+        assert_same_outputs(model, detector, batch)
