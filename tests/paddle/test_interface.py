@@ -109,6 +109,7 @@ def test_limits(tmp_path):
 
 @in_both_formats
 def test_all_problems_come_in_one_error_and_leave_no_file(write, tmp_path):
+    """Field case 33."""
     steps = [
         ("fft_c2c", {}),
         ("relu", {"fuse_activation": "gelu", "use_cudnn": True, "fuse_relu": False}),

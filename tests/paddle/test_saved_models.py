@@ -108,6 +108,7 @@ def variations(name, inputs):
 @needs_shared
 @pytest.mark.parametrize("name", DETECTORS)
 def test_other_batches_and_image_sizes(name):
+    """Field case 33, for Faster R-CNN."""
     pytest.importorskip("paddle.inference")
     ours, theirs = session(exported(name)), predictor(folder_of(name))
     for inputs in variations(name, recorded(name)[0]):

@@ -8,6 +8,7 @@ import numpy as np
 from ortops.exporters.paddle.schema import ProgramDesc, TensorDesc
 
 WEIGHTS = {"w_10": np.arange(6, dtype=np.float32).reshape(3, 2), "w_2": np.float32([1, -30])}
+_ATTRIBUTE_TYPES = {int: (0, "int"), float: (1, "float"), str: (2, "string"), bool: (6, "bool")}
 
 
 def expected(x):
@@ -49,13 +50,13 @@ def write_json(folder, activations=(("relu", {}),), stem="model", weights=WEIGHT
     return folder / f"{stem}.json"
 
 
-def write_pdmodel(folder, activations=(("relu", {}),), stem="model"):
+def write_pdmodel(folder, activations=(("relu", {}),), stem="model", weights=WEIGHTS):
     """The same model. An attribute that is a list of names becomes a further input."""
     program = ProgramDesc()
     block = program.blocks.add()
 
     def tensor(name, shape=(-1, 2)):
-        variable = block.vars.add(name=name, persistable=name in WEIGHTS)
+        variable = block.vars.add(name=name, persistable=name in weights)
         variable.type.kind, variable.type.dense.tensor.data_type = 7, 5
         variable.type.dense.tensor.dims.extend(shape)
         return name
@@ -66,19 +67,17 @@ def write_pdmodel(folder, activations=(("relu", {}),), stem="model"):
             if isinstance(value, list):
                 entry.inputs.add(name=key, variables=value)
             else:
-                number, field = {int: (0, "int"), float: (1, "float"), str: (2, "string"), bool: (6, "bool")}[
-                    type(value)
-                ]
+                number, field = _ATTRIBUTE_TYPES[type(value)]
                 entry.attrs.add(name=key, type=number, **{field: value})
         return [output]
 
-    first, second = ([tensor(name, array.shape)] for name, array in WEIGHTS.items())
-    last = op("feed", tensor("x", [-1, 3]), X=["feed"], col=0)
+    first, second = ([tensor(name, array.shape)] for name, array in weights.items())
+    last = op("feed", tensor("x", [-1, len(weights["w_10"])]), X=["feed"], col=0)
     last = op("matmul_v2", tensor("product"), X=last, Y=first, trans_x=False, trans_y=False)
     last = op("elementwise_add", tensor("sum"), X=last, Y=second, axis=-1)
     for number, (name, fields) in enumerate(activations):
         last = op(name, tensor(f"y{number}"), X=last, **fields)
     op("fetch", "fetch", X=last, col=0)
     (folder / f"{stem}.pdmodel").write_bytes(program.SerializeToString())
-    (folder / f"{stem}.pdiparams").write_bytes(pack(WEIGHTS))
+    (folder / f"{stem}.pdiparams").write_bytes(pack(weights))
     return folder / f"{stem}.pdmodel"
