@@ -10,7 +10,7 @@ class OrtopsError(ValueError):
 
 @contextmanager
 def blaming(what: str) -> Iterator[None]:
-    """Turns any error into an `OrtopsError`. ONNX Runtime's share no base narrower than `Exception`."""
+    """Turns any error into an `OrtopsError`. For libraries whose errors share no narrower base."""
     try:
         yield
     except Exception as error:

@@ -1,6 +1,7 @@
 """Reading and writing models, so that a failure never leaves half a file."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx.external_data_helper import set_external_data
 
 from ortops.errors import OrtopsError
+from ortops.graphs import all_nodes
 
 PathLike = str | os.PathLike[str]
 Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto)
@@ -21,16 +23,28 @@ _GRAPH_TAG = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2
 _SMALLEST_EXTERNAL_WEIGHTS = 1024
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yields a temporary path. On success it, and any file written beside it, moves into place."""
+def check_target(path: PathLike) -> None:
+    """Refuses a path that no file can take, or that a device such as /dev/null has."""
     target = Path(path)
     if not target.parent.is_dir():
         raise OrtopsError(f"cannot write {target}: the folder {target.parent} does not exist")
+    if target.exists() and not target.is_file():
+        raise OrtopsError(f"cannot write {target}: it is a folder, a device or a pipe")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a temporary path. On success it, and any file written beside it, moves into place.
+
+    All get the permissions of the file that it replaces, or else its own.
+    """
+    check_target(path)
+    target = Path(path)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ortops-") as folder:
         draft = Path(folder, target.name)
         yield draft
         for written in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
+            shutil.copymode(target if target.exists() else draft, written)
             written.replace(target.with_name(written.name))
 
 
@@ -43,6 +57,16 @@ def load_model(path: PathLike, *, weights: bool = True) -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise OrtopsError(f"cannot read {path} as an ONNX model: it holds no graph")
     return model
+
+
+def weight_files(model: onnx.ModelProto) -> set[str]:
+    """Where a model that was read without its external weights has them, from its own folder."""
+    tensors = [*model.graph.initializer]
+    for node in all_nodes(model):
+        for attribute in node.attribute:
+            tensors += [attribute.t, *attribute.g.initializer]
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    return {entry.value for entry in entries if entry.key == "location"}
 
 
 def save_model(model: onnx.ModelProto, path: PathLike, *, external_weights: bool = False) -> None:

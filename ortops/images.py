@@ -6,22 +6,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from ortops.errors import OrtopsError
+from ortops.errors import OrtopsError, blaming
 from ortops.files import PathLike
 
-SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
 _FORMATS = ("JPEG", "PNG", "AVIF", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".png", ".tif", ".tiff", ".webp"}
+    | {".jfif", ".jpe", ".jpeg", ".jpg"}
+    | {".pbm", ".pgm", ".pnm", ".ppm"}
+)
 
 
 def open_image(path: PathLike) -> Image.Image:
     """Reads a picture as upright 8-bit RGB, with white behind whatever is transparent."""
-    try:
-        with Image.open(Path(path), formats=_FORMATS) as stored:
-            image = ImageOps.exif_transpose(stored)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise OrtopsError(f"cannot read {path} as an image: {error}") from error
+    with blaming(f"cannot read {path} as an image"), Image.open(Path(path), formats=_FORMATS) as stored:
+        ImageOps.exif_transpose(stored, in_place=True)
+    image: Image.Image = stored
     if image.mode == "F":
         raise OrtopsError(f"cannot read {path} as an image: floating-point pixels have no fixed range")
     if image.mode.startswith("I"):
@@ -29,7 +29,7 @@ def open_image(path: PathLike) -> Image.Image:
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def encode(image: Image.Image) -> np.ndarray:

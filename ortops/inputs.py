@@ -1,8 +1,6 @@
 """Model inputs from `.npz` files, images and folders of either, read one at a time."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +10,14 @@ import onnx
 from PIL import Image
 
 from ortops import images
-from ortops.errors import OrtopsError
+from ortops.errors import OrtopsError, blaming
 from ortops.files import PathLike
 
 Feeds = dict[str, np.ndarray]
 Source = PathLike | Mapping[str, np.ndarray]
 Sources = Source | Iterable[Source]
+
+_SUFFIXES = images.SUFFIXES | {".npz"}
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,8 @@ class InputReader:
             if each.name not in arrays:
                 raise OrtopsError(f"an image cannot supply the model's input {each.name!r}: use .npz inputs")
         feeds = {
-            each.name: _conform(arrays[each.name].astype(each.dtype), each, str(path)) for each in required
+            each.name: _conform(arrays[each.name].astype(each.dtype, copy=False), each, str(path))
+            for each in required
         }
         return Sample(feeds, path, original, resized)
 
@@ -126,15 +127,21 @@ class InputReader:
         assert target.shape and target.channel_axis
         options = self.preprocessing
         channels = target.shape[target.channel_axis] or 3
-        pixels = np.atleast_3d(np.asarray(image.convert("L") if channels == 1 else image))
-        if options.bgr:
-            pixels = pixels[..., ::-1]
-        if target.dtype.kind not in "iu":
-            mean, std = (np.array(each[:channels], np.float32) for each in (options.mean, options.std))
-            pixels = (pixels / np.float32(options.divide) - mean) / std
-        pixels = np.pad(pixels, [(0, padded[0] - image.height), (0, padded[1] - image.width), (0, 0)])
-        pixels = np.ascontiguousarray(np.moveaxis(pixels, -1, target.channel_axis))
-        return pixels[None] if len(target.shape) == 4 else pixels
+        bands = (image.convert("L") if channels == 1 else image).split()
+        tensor = np.zeros(
+            (channels, *padded) if target.channel_axis == -3 else (*padded, channels), target.dtype
+        )
+        planes = np.moveaxis(tensor, target.channel_axis, 0)[:, : image.height, : image.width]
+        for channel, band in enumerate(reversed(bands) if options.bgr else bands):
+            # A table of the 256 levels saves a copy of the image for each step of arithmetic.
+            levels = np.arange(256, dtype=np.uint8)
+            if target.dtype.kind not in "iu":
+                divide, mean, std = map(
+                    np.float32, (options.divide, options.mean[channel], options.std[channel])
+                )
+                levels = (levels / divide - mean) / std
+            planes[channel] = levels[np.asarray(band)]
+        return tensor[None] if len(target.shape) == 4 else tensor
 
 
 def read_inputs(
@@ -154,11 +161,8 @@ def find_sources(inputs: Sources) -> Iterable[Source]:
 
 
 def load_arrays(path: PathLike) -> dict[str, np.ndarray]:
-    try:
-        with Path(path).open("rb") as file:
-            return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise OrtopsError(f"cannot read {path} as an .npz file of arrays: {error}") from error
+    with blaming(f"cannot read {path} as an .npz file of arrays"), Path(path).open("rb") as file:
+        return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
 
 
 def _expand(source: Source) -> list[Source]:
@@ -174,7 +178,7 @@ def _expand(source: Source) -> list[Source]:
     files: list[Source] = [
         file
         for file in sorted(path.rglob("*"))
-        if file.suffix.lower() in images.SUFFIXES | {".npz"}
+        if file.suffix.lower() in _SUFFIXES
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
         and not file.is_dir()
     ]
@@ -184,8 +188,8 @@ def _expand(source: Source) -> list[Source]:
 
 
 def _describe(value: onnx.ValueInfoProto, optional: bool) -> ModelInput:
-    if not value.type.HasField("tensor_type"):
-        raise OrtopsError(f"the model's input {value.name!r} is not a tensor")
+    if not value.type.tensor_type.elem_type:
+        raise OrtopsError(f"the model's input {value.name!r} is not a tensor of a known type")
     tensor = value.type.tensor_type
     shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
@@ -206,11 +210,7 @@ def _conform(array: np.ndarray, wanted: ModelInput, origin: str) -> np.ndarray:
         return array
     if array.dtype.kind == wanted.dtype.kind == "f":
         return array.astype(wanted.dtype)
-    if (
-        array.dtype.kind in "iub"
-        and wanted.dtype.kind in "iub"
-        and (array.astype(wanted.dtype) == array).all()
-    ):
+    if {array.dtype.kind, wanted.dtype.kind} <= set("iub") and (array.astype(wanted.dtype) == array).all():
         return array.astype(wanted.dtype)
     if array.dtype.kind == "U" and wanted.dtype.kind == "O":
         return array.astype(object)

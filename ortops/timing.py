@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -80,13 +81,10 @@ def random_feeds(reader: InputReader) -> Feeds:
     if any(each.is_encoded_image or each.channel_axis for each in required):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "noise.bmp")
-            Image.fromarray(random.integers(256, size=(_IMAGE_SIDE, _IMAGE_SIDE, 3), dtype=np.uint8)).save(
-                path
-            )
-            try:
+            noise = random.integers(256, size=(_IMAGE_SIDE, _IMAGE_SIDE, 3), dtype=np.uint8)
+            Image.fromarray(noise).save(path)
+            with suppress(OrtopsError):  # The model may take more than an image.
                 return reader.read(path).feeds
-            except OrtopsError:
-                pass  # It takes more than an image.
     feeds = {}
     for each in required:
         if each.shape is None or None in each.shape[1:]:

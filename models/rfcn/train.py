@@ -46,9 +46,8 @@ def train(*, deformable: bool = True, steps: int = STEPS, seed: int = 0) -> RFCN
         optimizer.step()
         schedule.step()
         if step % 200 == 0:
-            print(
-                f"step {step}:", ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items()), flush=True
-            )
+            listed = ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items())
+            print(f"step {step}: {listed}", flush=True)
     network.proposals = RFCN(deformable).proposals
     return network.fold()
 
@@ -61,9 +60,9 @@ def _batches(random: np.random.Generator, count: int) -> Iterator[Batch]:
             chosen = [pool[index] for index in indices]
             pixels = np.stack([np.asarray(scene.picture)[:, :, random.permutation(3)] for scene in chosen])
             pixels[::2] ^= 255
+            images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
             yield Batch(
-                torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)
-                / 255,
+                images.contiguous(memory_format=torch.channels_last) / 255,
                 pad_sequence([torch.from_numpy(scene.boxes) for scene in chosen], batch_first=True),
                 pad_sequence([torch.from_numpy(scene.labels) for scene in chosen], batch_first=True),
             )
@@ -98,10 +97,8 @@ def _region_losses(network: RFCN, maps: dict[str, Tensor], batch: Batch) -> dict
     proposals, counts = network.propose(batch.images, maps)
     real = batch.boxes[:, :, 2] > 0
     shaken = batch.boxes[real] + torch.randn_like(batch.boxes[real]) * delta_units(batch.boxes[real])
-    rois, image = (
-        torch.cat([proposals, shaken]),
-        torch.cat([torch.repeat_interleave(counts.long()), real.nonzero()[:, 0]]),
-    )
+    rois = torch.cat([proposals, shaken])
+    image = torch.cat([torch.repeat_interleave(counts.long()), real.nonzero()[:, 0]])
     logits, deltas = network.vote(maps, torch.cat([image[:, None], rois], 1), None)
     overlap, digit = box_iou(rois[:, None], batch.boxes[image])[:, 0].max(1)
     found = overlap >= _MATCHING_OVERLAP

@@ -1,6 +1,7 @@
 """The `ortops` command. Each module here holds one subcommand and imports its work when called."""
 
 import sys
+import traceback
 
 import typer
 
@@ -37,4 +38,7 @@ def main() -> None:
         app(spread_inputs(sys.argv[1:]))
     except (OrtopsError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
+        sys.exit(2)
+    except Exception:  # Python's own status for this, 1, would say that two models differ.
+        traceback.print_exc()
         sys.exit(2)

@@ -42,9 +42,8 @@ def demo(
     size = f"{shown.picture.width}×{shown.picture.height}"
     typer.echo(f"\n{shown.subject}, {size}: {len(boxes)} found in {milliseconds:.0f} ms")
     for box, score, name in zip(boxes, scores, names, strict=True):
-        typer.echo(
-            f"  {name:<{max(map(len, names))}}  {score:.2f}  [{', '.join(f'{value:.0f}' for value in box)}]"
-        )
+        corners = ", ".join(f"{value:.0f}" for value in box)
+        typer.echo(f"  {name:<{max(map(len, names))}}  {score:.2f}  [{corners}]")
     captions = [f"{name}: {score:.2f}" for name, score in zip(names, scores, strict=True)]
     with replacing(_PICTURE_FILE) as draft:
         draw_boxes(shown.picture, boxes, captions, shown.zoom).save(draft, compress_level=1)

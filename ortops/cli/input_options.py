@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _INPUTS = typer.Option("--inputs", metavar="PATH...", help="Images, .npz files, or folders of them.")
 Inputs = Annotated[list[Path], _INPUTS]
 OptionalInputs = Annotated[list[Path] | None, _INPUTS]
+_PerChannel = Annotated[tuple[float, float, float], typer.Option(metavar="R G B", help="See --divide.")]
 
 
 def _preprocessing(
@@ -30,16 +31,8 @@ def _preprocessing(
         bool, typer.Option("--keep-ratio", help="Fit images inside the size; pad at the right and bottom.")
     ] = False,
     divide: Annotated[float, typer.Option(help="Pixels become (pixel / divide - mean) / std.")] = 255,
-    mean: Annotated[tuple[float, float, float], typer.Option(metavar="R G B", help="See --divide.")] = (
-        0,
-        0,
-        0,
-    ),
-    std: Annotated[tuple[float, float, float], typer.Option(metavar="R G B", help="See --divide.")] = (
-        1,
-        1,
-        1,
-    ),
+    mean: _PerChannel = (0, 0, 0),
+    std: _PerChannel = (1, 1, 1),
     bgr: Annotated[bool, typer.Option("--bgr", help="Put blue first, in --mean and --std too.")] = False,
 ) -> "Preprocessing":
     from ortops.inputs import Preprocessing
@@ -71,11 +64,8 @@ def spread_inputs(arguments: list[str]) -> list[str]:
     """Rewrites `--inputs a b`, as `*.jpg` gives it, to the `--inputs a --inputs b` that Typer parses."""
     spread: list[str] = []
     for argument in arguments:
-        if (
-            spread[-2:-1] == ["--inputs"]
-            and not argument.startswith("-")
-            and not argument.lower().endswith(".onnx")
-        ):
+        is_input = not (argument.startswith("-") or argument.lower().endswith(".onnx"))
+        if is_input and spread[-2:-1] == ["--inputs"]:
             spread.append("--inputs")
         spread.append(argument)
     return spread

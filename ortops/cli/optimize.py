@@ -26,19 +26,19 @@ def optimize(
     With --inputs, both models are also compared and timed. If they disagree, nothing is written and the exit
     status is 1.
     """
-    from onnx.external_data_helper import uses_external_data
-
-    from ortops.files import load_model, replacing, save_model
+    from ortops.cli.output_check import check_output
+    from ortops.files import load_model, replacing, save_model, weight_files
     from ortops.optimizer import optimize_and_count
 
-    has_external_weights = any(map(uses_external_data, load_model(model, weights=False).graph.initializer))
+    weights = weight_files(load_model(model, weights=False))
+    check_output(output, model, weights, inputs)
     with replacing(output) as draft:
         result, counts = optimize_and_count(load_model(model))
         for title, count in counts.items():
             typer.echo(f"{count:>4} × {title}")
         if not counts:
             typer.echo("nothing to replace")
-        save_model(result, draft, external_weights=has_external_weights)
+        save_model(result, draft, external_weights=bool(weights))
         del result
         if inputs:
             _compare(model, draft, str(output), inputs, preprocessing, threads)

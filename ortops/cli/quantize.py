@@ -27,8 +27,10 @@ def quantize(
 ) -> None:
     """Quantize the convolutions to int8, calibrating on the inputs. Our operators stay in float."""
     import ortops
-    from ortops.files import save_model
+    from ortops.cli.output_check import check_output
+    from ortops.files import load_model, save_model, weight_files
 
+    check_output(output, model, weight_files(load_model(model, weights=False)), inputs)
     result = ortops.quantize(
         model, inputs, preprocessing=preprocessing, exclude=exclude or (), full_range=full_range
     )

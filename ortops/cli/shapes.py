@@ -14,17 +14,19 @@ def shapes(
     ] = None,
 ) -> None:
     """Show the type and the symbolic shape of every tensor."""
-    from onnx.external_data_helper import uses_external_data
-
-    from ortops.files import load_model, save_model
+    from ortops.cli.output_check import check_output
+    from ortops.files import load_model, save_model, weight_files
     from ortops.shapes import write_shapes
     from ortops.shapes.table import table
 
     proto = load_model(model, weights=False)
+    if output:
+        check_output(output, model, weight_files(proto))
     # In the same folder, the saved model can refer to the same files of weights.
-    moves = output is not None and output.parent.resolve() != model.parent.resolve()
-    copies_weights = moves and any(map(uses_external_data, proto.graph.initializer))
-    if moves:
+    copies_weights = bool(
+        output and output.parent.resolve() != model.parent.resolve() and weight_files(proto)
+    )
+    if copies_weights:
         proto = load_model(model)
     write_shapes(proto)
     if output:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ortops.inputs import Preprocessing
     from ortops.validation.comparison import LayoutChoice
 
-EXIT_STATUS = {"pass": 0, "fail": 1, "nothing compared": 2}
+_EXIT_STATUS = {"pass": 0, "fail": 1, "nothing compared": 2}
 
 
 def _output(holds: str) -> Any:
@@ -77,13 +77,14 @@ def validate(
     Exit status: 0 if they agree, 1 if they differ, 2 for bad input or if there was nothing to compare.
     """
     from ortops import validation
+    from ortops.files import check_target
 
     if not inputs and not against.lower().endswith(".npz"):
         raise OrtopsError("give --inputs: images, .npz files, or folders of them")
-    if report and (
-        report.is_dir() or not report.parent.is_dir() or report.suffix.lower() not in (".html", ".htm")
-    ):
-        raise OrtopsError(f"--report needs an .html file in a folder that exists, got {report}")
+    if report:
+        if report.suffix.lower() not in (".html", ".htm"):
+            raise OrtopsError(f"--report needs an .html file, got {report}")
+        check_target(report)
     tolerances = _given(
         score=score_tolerance, box=box_tolerance, iou=iou, tensor=tensor_tolerance, min_score=min_score
     )
@@ -112,7 +113,7 @@ def validate(
     typer.echo(result.to_json() if json else result.summary())
     if report:
         result.save_html(report)
-    raise typer.Exit(EXIT_STATUS[result.verdict])
+    raise typer.Exit(_EXIT_STATUS[result.verdict])
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -48,22 +48,26 @@ class Annotations:
             raise OrtopsError("mAP needs pycocotools: install ortops with its `coco` extra") from error
         self.path = path
         self.files: dict[str, list[tuple[tuple[str, ...], Any]]] = defaultdict(list)
+        self.truth = COCO()
         try:
-            with redirect_stdout(io.StringIO()):
-                self.truth = COCO()
-                dataset = json.loads(Path(path).read_bytes())
-                for number, note in enumerate(dataset["annotations"], start=1):
-                    # pycocotools takes the id 0 for "unmatched", and needs fields that many tools leave out.
-                    note |= {"area": note["bbox"][2] * note["bbox"][3], "iscrowd": 0} | note | {"id": number}
-                self.truth.dataset = {"info": {}} | dataset
-                self.truth.createIndex()
-            self.categories = sorted(category["id"] for category in dataset["categories"])
-            for image in dataset["images"]:
-                file = PurePosixPath(image["file_name"].replace("\\", "/"))
-                self.files[file.stem].append((file.parent.parts, image["id"]))
-        except (ValueError, KeyError, TypeError, IndexError, AssertionError) as error:
+            self._load(json.loads(Path(path).read_bytes()))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise OrtopsError(f"cannot read {path} as COCO annotations: {error!r}") from error
         self.found: dict[Any, list[np.ndarray]] = {}
+
+    def _load(self, dataset: dict[str, Any]) -> None:
+        for number, note in enumerate(dataset["annotations"], start=1):
+            x, y, width, height = map(float, note["bbox"])
+            # pycocotools needs fields that many tools leave out, and takes the id 0 for "unmatched".
+            defaults = {"area": width * height, "iscrowd": 0}
+            note |= defaults | note | {"id": number, "bbox": [x, y, width, height]}
+        self.truth.dataset = {"info": {}} | dataset
+        with redirect_stdout(io.StringIO()):
+            self.truth.createIndex()
+        self.categories = sorted(category["id"] for category in dataset["categories"])
+        for image in dataset["images"]:
+            file = PurePosixPath(image["file_name"].replace("\\", "/"))
+            self.files[file.stem].append((file.parent.parts, image["id"]))
 
     def add(self, result: InputResult) -> None:
         image_id = self._image_id(Path(result.name))
@@ -88,11 +92,8 @@ class Annotations:
     def _image_id(self, file: Path) -> Any:
         entries = self.files.get(file.stem, [])
         if len(entries) > 1:
-            entries = [
-                each
-                for each in entries
-                if each[0] and file.absolute().parent.parts[-len(each[0]) :] == each[0]
-            ]
+            folders = file.absolute().parent.parts
+            entries = [(parts, id) for parts, id in entries if parts and folders[-len(parts) :] == parts]
         if len(entries) != 1:
             raise OrtopsError(f"{self.path} does not list exactly one image named like {file}")
         return entries[0][1]

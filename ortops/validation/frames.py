@@ -41,13 +41,9 @@ class Frame:
         undone = sample.feeds.get("scale_factor")
         if sample.original_size and sample.resized_size and undone is None:
             return np.tile(np.divide(sample.original_size, sample.resized_size)[::-1], 2)
-        if (
-            not sample.original_size
-            and undone is not None
-            and undone.shape[1:] == (2,)
-            and image < len(undone)
-        ):
-            return np.tile(undone[image, ::-1], 2)
+        has_factors = undone is not None and undone.shape[1:] == (2,) and image < len(undone)
+        if has_factors and not sample.original_size:
+            return np.tile(sample.feeds["scale_factor"][image, ::-1], 2)
         return np.ones(4)
 
     def picture(self, image: int) -> Image.Image | None:

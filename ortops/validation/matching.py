@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,8 +42,7 @@ class Kind(StrEnum):
         return self != Kind.MATCHED and not self.is_borderline
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
+class Match(NamedTuple):
     """A pair of positions among each side's detections. A box without a partner has None for the other."""
 
     kind: Kind
@@ -123,13 +123,10 @@ class _Matcher:
             self._excuse_top_k(side, other.detections)
             side.kinds[side.undecided()] = failure
         ours, theirs = self.candidate, self.reference
+        alone = [index for index, partner in enumerate(ours.partners) if partner is None]
         return [
-            *(Match(kind, theirs.partners[index], index) for index, kind in enumerate(theirs.kinds)),
-            *(
-                Match(kind, index, None)
-                for index, kind in enumerate(ours.kinds)
-                if ours.partners[index] is None
-            ),
+            *map(Match, theirs.kinds, theirs.partners, range(len(theirs.kinds))),
+            *(Match(ours.kinds[index], index, None) for index in alone),
         ]
 
     def _undecided_pairs(self, least_iou: float) -> tuple[np.ndarray, np.ndarray]:

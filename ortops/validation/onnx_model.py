@@ -18,16 +18,8 @@ PROVIDERS = {name.removesuffix("ExecutionProvider").lower(): name for name in or
 CPU = PROVIDERS["cpu"]
 
 # The types that ONNX Runtime can hand to NumPy.
-_NUMERIC = {
-    f"tensor({name})"
-    for name in (
-        "bool",
-        "float16",
-        "float",
-        "double",
-        *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
-    )
-}
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_NUMERIC = {f"tensor({name})" for name in ("bool", "float16", "float", "double", *_INTEGERS)}
 
 
 def find_provider(name: str) -> str | None:

@@ -85,9 +85,10 @@ def _status(kind: Kind) -> str:
 
 
 def _data_url(picture: Image.Image) -> str:
-    small, file = picture.copy(), io.BytesIO()
-    small.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-    Image.fromarray(np.asarray(small)).save(file, "JPEG", quality=80)  # Without the photo's metadata.
+    """Shrinks the picture."""
+    file = io.BytesIO()
+    picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    Image.fromarray(np.asarray(picture)).save(file, "JPEG", quality=80)  # Without the photo's metadata.
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 

@@ -103,23 +103,18 @@ class Report:
         yield "reference", self.reference
         for reading in self.readings or ["tensors; no detections recognised"]:
             yield "read as", reading
-        if self.counts:
-            failures = [
-                f"{self.counts[kind]} {kind}" for kind in Kind if kind.is_failure and self.counts[kind]
-            ]
+        found = {kind: f"{self.counts[kind]} {kind}" for kind in Kind if self.counts[kind]}
+        if found:
+            failures = [text for kind, text in found.items() if kind.is_failure]
             yield "detections", ", ".join([f"{self.counts[Kind.MATCHED]} matched", *failures])
-        if borderline := [
-            f"{self.counts[kind]} {kind}" for kind in Kind if kind.is_borderline and self.counts[kind]
-        ]:
+        if borderline := [text for kind, text in found.items() if kind.is_borderline]:
             yield "borderline", ", ".join(borderline)
         if self.counts[Kind.MATCHED]:
             yield "matched within", f"{self.score_error:.2g} in score, {self.box_error:.2g} px"
         if self.tensor_errors:
             error, name = max((error, name) for name, error in self.tensor_errors.items())
-            yield (
-                "tensors",
-                f"{len(self.tensor_errors)} compared, largest relative error {error:.2g} in {name!r}",
-            )
+            count = len(self.tensor_errors)
+            yield "tensors", f"{count} compared, largest relative error {error:.2g} in {name!r}"
         if self.accuracy:
             yield "mAP", str(self.accuracy)
         if any(image.may_be_tied for result in self.worst[:1] for image in result.images):

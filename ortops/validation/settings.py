@@ -1,5 +1,6 @@
 """What counts as equal."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 
@@ -71,7 +72,7 @@ _SHORTEST_SLICE_OF_BOXES = 10
 
 def find_cuts(model: onnx.ModelProto) -> Cuts:
     """Reads the thresholds out of a model's graph."""
-    settings = list(_settings(model.graph, {}))
+    settings = list(_settings(model.graph, ChainMap()))
     found = {kind: [value for place, value in settings if place in _PLACES[kind]] for kind in _PLACES}
     return Cuts() | Cuts(
         scores=[value for value in found["scores"] if 0 < value < 1],
@@ -81,10 +82,10 @@ def find_cuts(model: onnx.ModelProto) -> Cuts:
 
 
 def _settings(
-    graph: onnx.GraphProto, outer: dict[str, float]
+    graph: onnx.GraphProto, outer: ChainMap[str, float]
 ) -> Iterator[tuple[str | tuple[str, int], float]]:
     """Yields our nodes' numeric attributes, and all one-element constant inputs, with their places."""
-    constants = dict(outer)
+    constants = outer.new_child()
 
     def note(name: str, tensor: onnx.TensorProto) -> None:
         if all(dim == 1 for dim in tensor.dims) and tensor.data_location == tensor.DEFAULT:

@@ -136,5 +136,5 @@ def _failing(image: ImageResult) -> set[object]:
 
 
 def _excused(image: ImageResult) -> ImageResult:
-    matches = [replace(each, kind=Kind.TIED) if each.kind.is_failure else each for each in image.matches]
+    matches = [each._replace(kind=Kind.TIED) if each.kind.is_failure else each for each in image.matches]
     return replace(image, matches=matches)

@@ -131,13 +131,8 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 def _error(node: onnx.NodeProto, got: np.ndarray, want: np.ndarray) -> float:
     error = relative_error(got, want)
-    if (
-        error
-        and node.op_type.endswith(("Nms", "NonMaxSuppression"))
-        and got.ndim == 2
-        and got.size
-        and want.size
-    ):
+    is_suppression = node.op_type.endswith(("Nms", "NonMaxSuppression"))
+    if error and is_suppression and got.ndim == 2 and got.size and want.size:
         # The order of the boxes kept means nothing.
         error = min(error, relative_error(got[np.lexsort(got.T)], want[np.lexsort(want.T)]))
     return error

@@ -68,11 +68,18 @@ def test_unfit_arrays_are_refused(tmp_path, arrays, message):
         list(read_inputs(model("int32[3] x"), tmp_path / "io.npz"))
 
 
+def test_an_input_without_a_type_is_refused():
+    untyped = model("float[3] x")
+    untyped.graph.input[0].type.tensor_type.elem_type = 0
+    with pytest.raises(OrtopsError, match="'x' is not a tensor of a known type"):
+        read_inputs(untyped, [])
+
+
 def test_folders_give_their_images_in_order(tmp_path):
     (tmp_path / "sub").mkdir()
-    for name in ["b.JPG", "a.png", "._a.png", "notes.txt", "sub/c.npz"]:
+    for name in ["b.JPG", "a.png", "._a.png", "notes.txt", "sub/c.npz", "web.jfif"]:
         (tmp_path / name).touch()
-    assert [path.name for path in find_sources(tmp_path)] == ["a.png", "b.JPG", "c.npz"]
+    assert [path.name for path in find_sources(tmp_path)] == ["a.png", "b.JPG", "c.npz", "web.jfif"]
 
 
 def test_a_stream_is_read_only_as_far_as_asked():

@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -31,6 +32,12 @@ def test_exit_status():
     assert status == 2 and out.startswith("NOTHING COMPARED")
 
 
+def test_a_crash_does_not_say_that_the_models_differ(monkeypatch):
+    monkeypatch.setattr("ortops.validation.validate", mock.Mock(side_effect=MemoryError))
+    status, _, err = validate("right.onnx", "numpy", *PHOTOS)
+    assert status == 2 and "MemoryError" in err
+
+
 def test_json():
     document = json.loads(validate("wrong.onnx", "right.onnx", *PHOTOS, "--json").out)
     assert (document["verdict"], document["failed_inputs"]) == ("fail", 4)
@@ -50,18 +57,8 @@ def test_saved_outputs_bring_their_inputs():
 def test_options_reach_the_verdict():
     save_model(detector(shift=0.01), "near.onnx")
     assert validate("near.onnx", "right.onnx", *PHOTOS, "--box-tolerance", 0.001).status == 1
-    options = (
-        "--boxes",
-        "boxes",
-        "--columns",
-        "y1,x1,y2,x2",
-        "--scores",
-        "scores",
-        "--iou",
-        0.9,
-        "--top-k",
-        7,
-    )
+    options = ["--boxes", "boxes", "--columns", "y1,x1,y2,x2", "--scores", "scores"]
+    options += ["--iou", 0.9, "--top-k", 7]
     document = json.loads(validate("near.onnx", "right.onnx", *PHOTOS, *options, "--json").out)
     assert document["readings"] == ["y1, x1, y2, x2 in 'boxes'; scores in 'scores'"]
     assert document["tolerances"]["iou"] == 0.9 and document["thresholds"]["top_k"] == [7, 20, 24]

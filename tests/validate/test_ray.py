@@ -25,16 +25,8 @@ subprocess.run([sys.executable, "-c", "import ortops.cli; ortops.cli.main()", *s
 
 
 def test_ray_gives_the_same_report(workplace, monkeypatch):
-    command = [
-        "validate",
-        "../wrong.onnx",
-        "--against",
-        "../right.onnx",
-        "--inputs",
-        ".",
-        "--json",
-        "--report",
-    ]
+    command = ["validate", "../wrong.onnx", "--against", "../right.onnx"]
+    command += ["--inputs", ".", "--json", "--report"]
     # Not under tmp_path, which is too long for Ray's sockets.
     with tempfile.TemporaryDirectory() as home:
         # Without this file Ray asks the cloud providers' metadata addresses where it runs, statistics or not.

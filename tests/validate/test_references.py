@@ -83,6 +83,15 @@ def test_a_folder_of_saved_outputs(tmp_path):
     assert (report.inputs, report.failed_inputs, report.worst[0].name) == (2, 1, str(tmp_path / "wrong.npz"))
 
 
+def test_two_inputs_of_one_name_cannot_share_saved_outputs(tmp_path):
+    np.savez(tmp_path / "a.npz", y=[4.0, 5.0])
+    for folder in ("day", "night"):
+        (tmp_path / folder).mkdir()
+        np.savez(tmp_path / folder / "a.npz", **PAIR)
+    with pytest.raises(OrtopsError, match=r"a\.npz cannot hold the outputs for both"):
+        ortops.validate(difference(), tmp_path, [tmp_path / "day", tmp_path / "night"])
+
+
 def test_an_output_that_the_model_lacks_is_not_passed_over():
     with pytest.raises(OrtopsError, match="'out:1'"):
         ortops.validate(difference(), {"out:0": PAIR["a"] - PAIR["b"], "out:1": np.ones(1)}, PAIR)

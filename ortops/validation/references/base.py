@@ -37,9 +37,8 @@ class Reference(LoadsLazily, ABC):
         except OrtopsError:
             raise
         except Exception as error:
-            raise OrtopsError(
-                f"the reference failed on {sample.path or f'input {index}'}: {error}"
-            ) from error
+            name = sample.path or f"input {index}"
+            raise OrtopsError(f"the reference failed on {name}: {error}") from error
         names = self.candidate.output_names
         if isinstance(results, Mapping) and results.keys() >= set(names):
             return {name: as_array(results[name]) for name in names}

@@ -19,11 +19,14 @@ class Saved(Reference):
         super().__init__(candidate)
         self.source = source.absolute() if isinstance(source, Path) else source
         self.name = f"the outputs saved in {source}" if isinstance(source, Path) else "the given outputs"
+        self._owners: dict[Path, Path | None] = {}
 
     def run(self, sample: Sample, index: int) -> Mapping[str, Any]:
         source = self.source
         if isinstance(source, Path) and source.is_dir():
             source = source / f"{sample.path.stem if sample.path else index}.npz"
+            if (owner := self._owners.setdefault(source, sample.path)) != sample.path:
+                raise OrtopsError(f"{source} cannot hold the outputs for both {owner} and {sample.path}")
         elif index:
             raise OrtopsError(
                 f"{self.name} belong to one input; for more, give a folder with an .npz for each"
