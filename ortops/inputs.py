@@ -134,7 +134,7 @@ class InputReader:
         planes = np.moveaxis(tensor, target.channel_axis, 0)[:, : image.height, : image.width]
         for channel, band in enumerate(reversed(bands) if options.bgr else bands):
             # A table of the 256 levels saves a copy of the image for each step of arithmetic.
-            levels = np.arange(256, dtype=np.uint8)
+            levels: np.ndarray = np.arange(256, dtype=np.uint8)
             if target.dtype.kind not in "iu":
                 divide, mean, std = map(
                     np.float32, (options.divide, options.mean[channel], options.std[channel])
