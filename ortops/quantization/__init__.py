@@ -1,21 +1,21 @@
-"""Static int8 quantization by ONNX Runtime's own tools, for models that need our library to run."""
+"""Static int8 quantization of a model's convolutions, also where it needs our library to run."""
 
+import copy
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
 import onnx
 from onnxruntime import GraphOptimizationLevel
-from onnxruntime.quantization import QDQQuantizer, QuantType
-from onnxruntime.quantization.calibrate import TensorsData
 
 from ortops.errors import OrtopsError
-from ortops.files import PathLike, load_model
+from ortops.files import PathLike, load_model, save_model
 from ortops.graphs import all_nodes
 from ortops.inputs import Preprocessing, Sources, read_inputs
-from ortops.quantization.preparation import prepare
-from ortops.quantization.runs import calibrate, open_session
-from ortops.shapes import infer_shapes, write_shapes
+from ortops.quantization.calibration import calibrate
+from ortops.quantization.preparation import folded, open_session, prepare
+from ortops.quantization.qdq import Weights, activations_read, insert_quantizers
+from ortops.shapes import write_shapes
 
 # Quantized between convolutions only. Elsewhere they handle boxes and scores, which 8 bits would ruin.
 _LINKS = {"Add", "Clip", "Concat", "MaxPool", "Relu", "Resize"}
@@ -40,17 +40,21 @@ def quantize(
         exclude: Nodes to leave in float, by their name or their first output's.
         full_range: Use all 8 bits for weights. With 7, sums cannot saturate on x86 processors without VNNI.
     """
-    model = infer_shapes(model if isinstance(model, onnx.ModelProto) else load_model(model))
+    model = copy.deepcopy(model) if isinstance(model, onnx.ModelProto) else load_model(model)
     _check(model)
     with tempfile.TemporaryDirectory(prefix="ortops-") as name:
         folder = Path(name)
-        model, excluded = prepare(model, exclude, folder)
-        nodes = _choose_nodes(model.graph, excluded)
-        ranges = calibrate(model, nodes, read_inputs(model, inputs, preprocessing), folder)
-    result = _insert_quantizers(model, nodes, ranges, full_range)
-    write_shapes(result)
-    open_session(result, "the quantized model", GraphOptimizationLevel.ORT_ENABLE_ALL)
-    return result
+        excluded = prepare(model, exclude, folder / "float.onnx")
+        del model  # From here on, the weights are in files.
+        graphs = folded(folder / "float.onnx")
+        nodes = _choose_nodes(graphs.graph, excluded)
+        ranges = calibrate(graphs, nodes, read_inputs(graphs, inputs, preprocessing), folder)
+        weights = Weights(folder, 127 if full_range else 64, _opset(graphs) >= _FIRST_PER_CHANNEL_OPSET)
+        insert_quantizers(graphs, {node.output[0] for node in nodes}, ranges, weights)
+        write_shapes(graphs)
+        save_model(graphs, folder / "int8.onnx", external_weights=True)
+        open_session(folder / "int8.onnx", "the quantized model", GraphOptimizationLevel.ORT_ENABLE_ALL)
+        return load_model(folder / "int8.onnx")
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -70,9 +74,8 @@ def _choose_nodes(graph: onnx.GraphProto, excluded: Collection[str]) -> list[onn
     fed: list[onnx.NodeProto] = []
     quantized: set[str] = set()
     for node in graph.node:
-        operands = node.input if node.op_type in ("Add", "Concat") else node.input[:1]
         is_convolution = node.op_type == "Conv" and weights.issuperset(filter(None, node.input[1:]))
-        is_link = node.op_type in _LINKS and quantized.issuperset(operands)
+        is_link = node.op_type in _LINKS and quantized.issuperset(activations_read(node))
         if (is_convolution or is_link) and not node.domain and node.name not in excluded:
             fed.append(node)
             quantized.add(node.output[0])
@@ -84,23 +87,3 @@ def _choose_nodes(graph: onnx.GraphProto, excluded: Collection[str]) -> list[onn
     if not chosen:
         raise OrtopsError("nothing to quantize: the main graph has no float32 Conv with constant weights")
     return chosen[::-1]
-
-
-def _insert_quantizers(
-    model: onnx.ModelProto, nodes: list[onnx.NodeProto], ranges: TensorsData, full_range: bool
-) -> onnx.ModelProto:
-    quantizer = QDQQuantizer(
-        model,
-        per_channel=_opset(model) >= _FIRST_PER_CHANNEL_OPSET,
-        reduce_range=not full_range,
-        weight_qType=QuantType.QInt8,
-        activation_qType=QuantType.QUInt8,
-        tensors_range=ranges,
-        nodes_to_quantize={node.name for node in nodes},
-        nodes_to_exclude=[],
-        op_types_to_quantize={node.op_type for node in nodes},
-        extra_options={},
-    )
-    quantizer.quantize_model()
-    quantizer.model.topological_sort()
-    return quantizer.model.model

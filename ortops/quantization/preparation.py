@@ -1,4 +1,4 @@
-"""Brings a float model into the form that ONNX Runtime's quantizer needs."""
+"""Brings a float model into the form in which it is quantized."""
 
 import itertools
 from collections.abc import Collection, Iterator
@@ -6,41 +6,58 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime import GraphOptimizationLevel
 
 from ortops.errors import OrtopsError
 from ortops.files import load_model, save_model
-from ortops.quantization.runs import open_session
+from ortops.session import InferenceSession
 from ortops.shapes import write_shapes
 
 
-def prepare(
-    model: onnx.ModelProto, exclude: Collection[str], folder: Path
-) -> tuple[onnx.ModelProto, set[str]]:
-    """The model with constants and batch normalisations folded, and the names of the excluded nodes.
+def open_session(
+    path: Path, title: str, level: GraphOptimizationLevel, save_to: Path | None = None
+) -> InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = level
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # That of the file.
+    options.log_severity_level = 4
+    if save_to:
+        options.optimized_model_filepath = str(save_to)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    try:
+        return InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+        raise OrtopsError(f"ONNX Runtime cannot load {title}: {error}") from error
 
-    `model` must have its shapes, and is used up.
-    """
+
+def prepare(model: onnx.ModelProto, exclude: Collection[str], path: Path) -> set[str]:
+    """Saves the model for `folded`, and gives the names of the excluded nodes. `model` is used up."""
+    write_shapes(model)
     _name_nodes(model.graph)
     names = {key: node.name for node in model.graph.node for key in (node.output[0], node.name)}
     if unknown := set(exclude) - set(names):
         raise OrtopsError(f"cannot exclude {sorted(unknown)}: the model has no such node")
     _freeze_weights(model)
     _spell_out_resizes(model.graph)
-    save_model(model, folder / "float.onnx", external_weights=True)
-    level = GraphOptimizationLevel.ORT_ENABLE_BASIC
-    open_session(folder / "float.onnx", "the model", level, save_to=folder / "folded.onnx")
-    folded = load_model(folder / "folded.onnx")
-    del folded.opset_import[:]  # ONNX Runtime imports every domain it knows.
-    folded.opset_import.extend(model.opset_import)
-    _name_nodes(folded.graph)
-    write_shapes(folded)
-    return folded, {names[key] for key in exclude}
+    save_model(model, path, external_weights=True)
+    return {names[key] for key in exclude}
+
+
+def folded(path: Path) -> onnx.ModelProto:
+    """The saved model with constants and batch normalisations folded. Its weights stay in a file."""
+    target = path.with_name("folded.onnx")
+    open_session(path, "the model", GraphOptimizationLevel.ORT_ENABLE_BASIC, save_to=target)
+    model = load_model(target, weights=False)
+    del model.opset_import[:]  # ONNX Runtime imports every domain it knows.
+    model.opset_import.extend(load_model(path, weights=False).opset_import)
+    _name_nodes(model.graph)
+    return model
 
 
 def _name_nodes(graph: onnx.GraphProto) -> None:
-    """The quantizer picks nodes by name."""
+    """A node's name outlasts folding, which its output's may not."""
     taken = {node.name for node in graph.node} | {""}
     for node in graph.node:
         candidates = itertools.chain(node.output[:1], (f"{node.output[0]}_{n}" for n in itertools.count()))
@@ -50,8 +67,9 @@ def _name_nodes(graph: onnx.GraphProto) -> None:
 
 def _freeze_weights(model: onnx.ModelProto) -> None:
     weights = {tensor.name for tensor in model.graph.initializer}
-    for value in [value for value in model.graph.input if value.name in weights]:
-        model.graph.input.remove(value)
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, 4)  # Before that, every initializer had to be an input.
 
 

@@ -1,12 +1,14 @@
 """Static int8 quantization around our operators."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper
+from onnxruntime import quantization
 from PIL import Image
 
 import ortops
@@ -140,13 +142,64 @@ def test_a_resize_of_some_axes_survives_channels_last(resize):
     assert_close(ortops.quantize(model, SAMPLES), model)
 
 
+BRANCHES = (
+    "If(c) <then_branch = t () => (float[] p) {p = Neg(a)}, else_branch = e () => (float[] q) {q = Abs(a)}>"
+)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"a = Conv(x, w)  r = Relu(a)  b = Conv(r, w)  i = {BRANCHES}  y = Add(i, b)",
+        f"b = Conv(x, w)  a = Conv(b, w)  y = {BRANCHES}",
+        "y = Conv(x, w)  r = Relu(y)  a = Conv(r, w)",
+        "a = Conv(x, w)  r = Clip(a, one, two)  y = Conv(r, w)",
+        "a = Conv(x, w)  r = Clip(a, , one)  y = Conv(r, w)",
+        "a = Conv(x, w)  p = MaxPool<kernel_shape=[1, 1]>(a)  r = Relu(p)  y = Conv(r, w)",
+        "a = Conv(x, w)  r = Relu(a)  s = Add(r, r)  t = Add(s, a)  y = Conv(t, w)",
+        "a = Conv(x, pruned, bias)  b = Conv(x, faint, bias)  y = Mul(a, b)",
+    ],
+)
+def test_graphs_in_which_a_step_is_easily_lost(nodes):
+    constants = """float[2, 2, 1, 1] w = {1, -2, 0.5, 1}, float one = {1}, float two = {2},
+        float[2] bias = {0.3, 2}, float[2, 2, 1, 1] pruned = {0, 0, 1, 1},
+        float[2, 2, 1, 1] faint = {1, 1, 1e-12, 0}"""
+    outputs = "float[1, 2, 4, 4] y, float[1, 2, 4, 4] a" if nodes.startswith("y") else "float[1, 2, 4, 4] y"
+    model = parse(f"(float[1, 2, 4, 4] x, bool c) => ({outputs}) <{constants}> {{ {nodes} }}")
+    feeds = {"x": np.random.default_rng(0).standard_normal((1, 2, 4, 4), np.float32), "c": np.array(True)}
+    result = ortops.quantize(model, feeds)
+    onnx.checker.check_model(result)
+    for got, expected in zip(run(result, feeds), run(model, feeds), strict=True):
+        assert 0 < np.abs(got - expected).max() < 0.02 * np.ptp(expected)
+
+
+def test_a_float_node_reads_the_exact_input_of_a_convolution():
+    model = network(
+        NETWORK.replace("float[R, 4] boxes", "float[] boxes").replace("Add(rois, rois)", "Neg(image)")
+    )
+    assert_close(ortops.quantize(model, SAMPLES), model)
+
+
+def test_it_equals_onnx_runtimes_quantizer_where_that_is_right(tmp_path):
+    model = network("""(float[1, 3, H, W] image, float[R, 4] rois) => (float[] y) {
+        a = Conv(image, w1, shift)  b = Relu(a)  c = MaxPool<kernel_shape=[2, 2]>(b)
+        d = Conv<pads=[1, 1, 1, 1]>(c, w2, gain)  e = Add(d, c)  y = Conv(e, w3) }""")
+    del model.opset_import[1:]
+    onnx.save(ortops.infer_shapes(model), tmp_path / "float.onnx")
+    reader = SimpleNamespace(get_next=iter([*SAMPLES, None]).__next__)
+    options = {"per_channel": True, "reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(tmp_path / "float.onnx", tmp_path / "int8.onnx", reader, **options)
+    ours, theirs = ortops.quantize(model, SAMPLES), onnx.load(tmp_path / "int8.onnx")
+    assert executed(ours, tmp_path) == executed(theirs, tmp_path)
+    np.testing.assert_allclose(run(ours, SAMPLES[0]), run(theirs, SAMPLES[0]), rtol=1e-6)
+
+
 def test_inputs_without_boxes_calibrate_beside_others_but_not_alone():
     assert_close(ortops.quantize(network(), [sample(0, boxes=0), *SAMPLES, sample(1, boxes=0)]), network())
     with pytest.raises(OrtopsError, match="node 'head': 'pooled' is empty for all inputs"):
         ortops.quantize(network(), sample(0, boxes=0))
 
 
-@pytest.mark.filterwarnings("ignore:All-NaN axis")
 def test_bad_requests_are_refused(quantized):
     infinite = SAMPLES[0] | {"image": np.full((1, 3, 4, 4), np.inf, np.float32)}
     no_rows = SAMPLES[0] | {"image": np.ones((1, 3, 0, 4), np.float32)}
