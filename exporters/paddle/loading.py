@@ -62,9 +62,11 @@ def locate(source: PathLike) -> Path:
 
 
 def _locate_in(folder: Path) -> Path:
-    graphs = sorted(file for file in folder.iterdir() if file.suffix.lower() in _READERS)
+    files = sorted(folder.iterdir())
+    graphs = [file for file in files if file.suffix.lower() in _READERS]
     # Other .json files, such as a configuration, have no weights beside them.
-    candidates = [file for file in graphs if _sibling(file, _WEIGHTS)] or graphs
+    with_weights = {file.stem for file in files if file.suffix.lower() == _WEIGHTS}
+    candidates = [file for file in graphs if file.stem in with_weights] or graphs
     if not candidates:
         raise OrtopsError(
             f"{folder} holds no .pdmodel or .json file. A training checkpoint (.pdparams) must first be "

@@ -106,9 +106,8 @@ def log_softmax(g: Graph, x: Value, *, axis: int = -1) -> Value:
 def gumbel_softmax(g: Graph, x: Value, *, temperature: float, hard: bool, axis: int) -> Value:
     axis = g.axis(x, axis)
     if not g.prefer_standard:
-        return g.custom(ops.GumbelSoftmax, {"y": x.type}, x=x, temperature=temperature, hard=hard, axis=axis)[
-            0
-        ]
+        attributes = {"temperature": temperature, "hard": hard, "axis": axis}
+        return g.custom(ops.GumbelSoftmax, {"y": x.type}, x=x, **attributes)[0]
     uniform = g.clip(g.op("RandomUniformLike", x), 2.0**-126, 1 - 2.0**-24)
     logits = (x - g.op("Log", -g.op("Log", uniform))) / temperature
     return g.op("Hardmax" if hard else "Softmax", logits, axis=axis)

@@ -62,9 +62,10 @@ def array_write(g: Graph, array: Value | list[Value], x: Value, index: Value) ->
         return g.emit("SequenceInsert", inputs, [kind])[0]
     at = g.scalar(index)
     longer = g.emit("SequenceInsert", [*inputs, at], [kind])
-    return branch(g, at < length, lambda: g.emit("SequenceErase", [*longer, at + 1], [kind]), lambda: longer)[
-        0
-    ]
+    (written,) = branch(
+        g, at < length, lambda: g.emit("SequenceErase", [*longer, at + 1], [kind]), lambda: longer
+    )
+    return written
 
 
 @translates("array_read", "slice_array_dense", "read_from_array(X, I)")
@@ -81,12 +82,10 @@ def array_read(g: Graph, array: Value | list[Value], index: Operand) -> Value:
 def array_to_tensor(g: Graph, array: Value | list[Value], *, axis: int, use_stack: bool = False) -> Value:
     first = array[0] if isinstance(array, list) else array
     axis = g.axis(first.rank + use_stack, axis)
+    if isinstance(array, list) and use_stack:
+        return g.stack(array, axis)
     if isinstance(array, list):
-        return (
-            g.stack(array, axis)
-            if use_stack
-            else g.concat([each if each.rank else g.unsqueeze(each, [0]) for each in array], axis)
-        )
+        return g.concat([each if each.rank else g.unsqueeze(each, [0]) for each in array], axis)
     new_axis = use_stack or not array.rank
     sizes = array.type.without_symbols().shape
     kind = Type(array.dtype, (*sizes[:axis], None, *sizes[axis + (not new_axis) :]))

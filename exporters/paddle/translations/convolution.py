@@ -115,19 +115,6 @@ def deformable_conv(
     groups: int,
     im2col_step: int = 1,
 ) -> Value:
-    attributes: dict[str, Any] = {
-        "pads": explicit_pads(paddings, "EXPLICIT", 2),
-        "strides": strides,
-        "dilations": dilations,
-    }
-    return g.op(
-        "DeformConv",
-        x,
-        weight,
-        offset,
-        None,
-        mask,
-        group=groups,
-        offset_group=deformable_groups,
-        **attributes,
-    )
+    attributes: dict[str, Any] = {"pads": explicit_pads(paddings, "EXPLICIT", 2)}
+    attributes.update(strides=strides, dilations=dilations, group=groups, offset_group=deformable_groups)
+    return g.op("DeformConv", x, weight, offset, None, mask, **attributes)

@@ -9,6 +9,8 @@ from ortops.exporters.paddle.translations.layout import broadcast_tensors
 from ortops.exporters.paddle.translations.roi import pool_from_pyramid
 from ortops.exporters.paddle.values import Operand, Value
 
+_REDUCTIONS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
+
 
 @translates("gather", "gather(X, Index, Axis|axis)")
 def gather(g: Graph, x: Value, index: Value, axis: "Operand | None", *, overwrite: bool = True) -> Value:
@@ -40,14 +42,7 @@ def take_along_axis(g: Graph, x: Value, index: Value, *, axis: int = 1) -> Value
 
 
 @translates("embedding", "lookup_table_v2(Ids, W, sparse=is_sparse)")
-def embedding(
-    g: Graph,
-    ids: Value,
-    table: Value,
-    *,
-    padding_idx: int = -1,
-    sparse: bool = False,
-) -> Value:
+def embedding(g: Graph, ids: Value, table: Value, *, padding_idx: int = -1, sparse: bool = False) -> Value:
     rows = g.take(table, ids, 0)
     return rows if padding_idx == -1 else g.where(g.unsqueeze(ids.equals(padding_idx), [ids.rank]), 0, rows)
 
@@ -85,18 +80,10 @@ def scatter_nd_add(g: Graph, x: Value, index: Value, updates: Value) -> Value:
 def put_along_axis(
     g: Graph, x: Value, index: Value, values: Value, *, axis: int, reduce: str, include_self: bool = True
 ) -> Value:
-    reductions = {
-        "assign": "none",
-        "add": "add",
-        "mul": "mul",
-        "multiply": "mul",
-        "amax": "max",
-        "amin": "min",
-    }
-    if reduce not in reductions or not include_self:
+    if reduce not in _REDUCTIONS or not include_self:
         raise Unsupported(f"reduce = {reduce!r} with include_self = {include_self}")
     values = g.slice(values, range(index.rank), [0] * index.rank, g.shape(index))
-    return g.op("ScatterElements", x, index, values, axis=g.axis(x, axis), reduction=reductions[reduce])
+    return g.op("ScatterElements", x, index, values, axis=g.axis(x, axis), reduction=_REDUCTIONS[reduce])
 
 
 @translates("index_put", "index_put(x, indices*, value) -> out")

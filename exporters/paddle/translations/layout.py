@@ -202,9 +202,8 @@ def pixel_shuffle(g: Graph, x: Value, *, upscale_factor: int, data_format: str =
 @translates("channel_shuffle", "channel_shuffle(X)", "shuffle_channel(X, groups=group)")
 def channel_shuffle(g: Graph, x: Value, *, groups: int, data_format: str = "NCHW") -> Value:
     def shuffle(x: Value) -> Value:
-        return g.take(
-            x, g.reshape(g.transpose(g.reshape(g.arange(g.size(x, 1)), [groups, -1]), [1, 0]), [-1]), 1
-        )
+        by_group = g.reshape(g.arange(g.size(x, 1)), [groups, -1])
+        return g.take(x, g.reshape(g.transpose(by_group, [1, 0]), [-1]), 1)
 
     return channels_first(g, x, data_format, shuffle)
 

@@ -26,9 +26,8 @@ def matmul(
     if head_number != 1:
         raise Unsupported(f"head_number = {head_number}")
     if x.rank > 1 and y.rank == 1:  # ONNX Runtime is many times faster with a one-column matrix
-        return g.squeeze(
-            matmul(g, x, g.unsqueeze(y, [1]), transpose_x=transpose_x, alpha=alpha), [x.rank - 1]
-        )
+        column = matmul(g, x, g.unsqueeze(y, [1]), transpose_x=transpose_x, alpha=alpha)
+        return g.squeeze(column, [x.rank - 1])
     product = g.op("MatMul", _swapped(g, x, transpose_x), _swapped(g, y, transpose_y))
     return product if alpha == 1 else product * alpha
 

@@ -43,7 +43,9 @@ def interpolate(
     scales = np.broadcast_to(np.array(factors), 2) if factors else None
 
     def resize(x: Value) -> Value:
-        size = _scaled(g, x, scales) if factors else g.vector(size_tensors or out_size or [out_h, out_w])
+        size = (
+            g.vector(size_tensors or out_size or [out_h, out_w]) if scales is None else _scaled(g, x, scales)
+        )
         if interp_method == "nearest":
             return _nearest(g, x, size, scales, align_corners)
         mode = {"bilinear": "linear", "bicubic": "cubic"}[interp_method]
@@ -67,11 +69,10 @@ def _before_the_edge(g: Graph, x: Value, size: Value) -> Value:
     return x
 
 
-def _scaled(g: Graph, x: Value, scales: Any) -> Value:
+def _scaled(g: Graph, x: Value, scales: np.ndarray) -> Value:
     """Paddle multiplies in the precision in which it saved the scales."""
-    return g.cast(
-        g.cast(g.shape(x, 2), np.float32 if _fits_float32(scales) else np.float64) * scales, np.int64
-    )
+    precision = np.float32 if _fits_float32(scales) else np.float64
+    return g.cast(g.cast(g.shape(x, 2), precision) * scales, np.int64)
 
 
 def _fits_float32(scales: np.ndarray) -> bool:

@@ -1,5 +1,7 @@
 """Non-maximum suppression and region proposals."""
 
+from typing import Any
+
 import numpy as np
 
 from ortops import ops
@@ -13,12 +15,18 @@ from ortops.exporters.paddle.values import Size, Type, Value
 _INT32 = np.dtype(np.int32)
 
 
-def _detections(boxes: Value, images: Size) -> dict[str, Type]:
-    return {
+def _detect(
+    g: Graph, operator: type[ops.Operator], boxes: Value, images: Size, **fields: Any
+) -> tuple[Value, Value, Value]:
+    """The results in Paddle's order. Where our operators have -1 for "none", Paddle takes any negative."""
+    fields |= {name: max(fields[name], -1) for name in ("nms_top_k", "keep_top_k", "background_label")}
+    results = {
         "detections": Type(boxes.dtype, (None, 6)),
         "counts": Type(_INT32, (images,)),
         "index": Type(_INT32, (None, 1)),
     }
+    detections, counts, index = g.custom(operator, results, boxes=boxes, **fields)
+    return detections, index, counts
 
 
 @translates("multiclass_nms3", "multiclass_nms3(BBoxes, Scores, RoisNum) -> Out Index NmsRoisNum")
@@ -41,21 +49,21 @@ def multiclass_nms(
     rows = counts_of(g, boxes, rois_num) if scores.rank == 2 else None
     if scores.rank == 2 and rows is None:
         raise Unsupported("a box for each class, without the number of boxes in each image")
-    detections, counts, index = g.custom(
+    return _detect(
+        g,
         ops.MultiClassNms,
-        _detections(boxes, (rows or boxes).shape[0]),
-        boxes=boxes,
+        boxes,
+        (rows or boxes).shape[0],
         scores=scores,
         rois_num=rows,
         score_threshold=score_threshold,
-        nms_top_k=max(nms_top_k, -1),
-        keep_top_k=max(keep_top_k, -1),
+        nms_top_k=nms_top_k,
+        keep_top_k=keep_top_k,
         nms_threshold=nms_threshold,
         normalized=normalized,
         nms_eta=nms_eta,
-        background_label=max(background_label, -1),
+        background_label=background_label,
     )
-    return detections, index, counts
 
 
 @translates("matrix_nms", "matrix_nms(BBoxes, Scores) -> Out Index RoisNum")
@@ -73,21 +81,21 @@ def matrix_nms(
     background_label: int,
     normalized: bool,
 ) -> tuple[Value, Value, Value]:
-    detections, counts, index = g.custom(
+    return _detect(
+        g,
         ops.MatrixNms,
-        _detections(boxes, boxes.shape[0]),
-        boxes=boxes,
+        boxes,
+        boxes.shape[0],
         scores=scores,
         score_threshold=score_threshold,
-        nms_top_k=max(nms_top_k, -1),
-        keep_top_k=max(keep_top_k, -1),
+        nms_top_k=nms_top_k,
+        keep_top_k=keep_top_k,
         post_threshold=post_threshold,
         use_gaussian=use_gaussian,
         gaussian_sigma=gaussian_sigma,
-        background_label=max(background_label, -1),
+        background_label=background_label,
         normalized=normalized,
     )
-    return detections, index, counts
 
 
 @translates("nms", "nms(Boxes, threshold=iou_threshold) -> KeepBoxesIdxs")
