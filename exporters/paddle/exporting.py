@@ -1,5 +1,8 @@
 """From the files of a Paddle model to a finished ONNX model."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from onnx.external_data_helper import uses_external_data
 
 from ortops import ops
 from ortops.errors import OrtopsError
+from ortops.exporters.finishing import LARGEST_SMALL_CONSTANT, PENDING, finish
 from ortops.exporters.paddle.builder import OPSET, names_read
 from ortops.exporters.paddle.convert import Converter
 from ortops.exporters.paddle.graph import Graph
@@ -19,14 +23,24 @@ from ortops.exporters.paddle.program import Program
 from ortops.exporters.paddle.values import onnx_type
 from ortops.files import PathLike, save_model
 from ortops.graphs import all_nodes
-from ortops.optimizer import optimize
 from ortops.session import InferenceSession
-from ortops.shapes import write_shapes
 
-_LARGEST_SMALL_CONSTANT = 1024
 _PADDLE_SUFFIXES = (".json", ".pdmodel", ".pdiparams")
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Most objects live to the end. Searching them for cycles would take a quarter of a large export."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def export(
     source: PathLike, output: PathLike | None = None, *, prefer_standard: bool = False
 ) -> onnx.ModelProto:
@@ -55,22 +69,15 @@ def convert(program: Program, weights: dict[str, np.ndarray], prefer_standard: b
     used = {name for node in model.graph.node for name in names_read(node)}
     model.graph.initializer.extend(_initializer(*item) for item in g.constants.items() if item[0] in used)
     _check_that_it_loads(model)
-    model = model if prefer_standard else optimize(model)
-    write_shapes(model)
-    for tensor in filter(uses_external_data, model.graph.initializer):
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-        tensor.raw_data = bytes_of(g.constants[tensor.name])
-    return model
+    return finish(model, lambda name: bytes_of(g.constants[name]), optimizing=not prefer_standard)
 
 
 def _initializer(name: str, array: np.ndarray) -> onnx.TensorProto:
-    """Weights are left out until the last step, so that no earlier one copies them."""
-    if array.size <= _LARGEST_SMALL_CONSTANT:
+    if array.size <= LARGEST_SMALL_CONSTANT:
         return numpy_helper.from_array(array, name)
     tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=onnx_type(array.dtype))
     tensor.data_location = onnx.TensorProto.EXTERNAL
-    tensor.external_data.add(key="location", value="pending")
+    tensor.external_data.add(key="location", value=PENDING)
     return tensor
 
 

@@ -1,20 +1,22 @@
 """`torch.onnx.export`, with our operators, dynamic sizes and readable names."""
 
-import copy
 import itertools
+import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
 import sympy
 import torch
+from onnx_ir import ExternalTensor
 from onnx_ir.passes.common import NameFixPass
 from torch._guards import detect_fake_mode
 from torch.utils import _pytree as pytree
 
-import ortops
 from ortops.errors import OrtopsError
+from ortops.exporters.finishing import LARGEST_SMALL_CONSTANT, PENDING, finish
 from ortops.exporters.torch.conversion import convert
 from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE
 from ortops.files import PathLike, save_model
@@ -65,11 +67,11 @@ def export(
     _name_sizes(program, axes or {})
     if not options.get("output_names"):
         _name_outputs(program)
-    model = ortops.infer_shapes(program.model_proto)
-    if options.get("optimize", True):
-        model = ortops.optimize(model)
+    weights, optimizing = _take_weights(program), options.get("optimize", True)
+    model = finish(program.model_proto, lambda name: weights.pop(name).tobytes(), optimizing=optimizing)
     if f is not None:
-        save_model(copy.deepcopy(model), f, external_weights=external_data)
+        save_model(model, f, external_weights=external_data)
+        onnx.load_external_data_for_model(model, os.fspath(Path(f).parent))  # Saving may move weights out.
     return model
 
 
@@ -140,3 +142,14 @@ def _name_outputs(program: Any) -> None:
         if output.producer() is not None:
             output.name = f"{name}_out" if name in taken else name
     NameFixPass()(program.model)
+
+
+def _take_weights(program: Any) -> dict[str, Any]:
+    weights = {}
+    for name, value in program.model.graph.initializers.items():
+        if (tensor := value.const_value).size > LARGEST_SMALL_CONSTANT:
+            weights[name] = tensor
+            value.const_value = ExternalTensor(
+                PENDING, None, None, tensor.dtype, shape=tensor.shape, name=name
+            )
+    return weights

@@ -1,5 +1,6 @@
 """Finding the files, refusing what is wrong, the registry and the command. None of it needs Paddle."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -55,7 +56,8 @@ def test_folders_and_files_that_are_no_model(tmp_path):
     assert "is not a Paddle inference model" in refusal(tmp_path / "model.pdparams")
     (tmp_path / "config.json").write_text('{"arch": "YOLO"}')
     assert "holds no graph" in refusal(tmp_path)
-    write_json(tmp_path, stem="a"), write_pdmodel(tmp_path, stem="b")
+    write_json(tmp_path, stem="a")
+    write_pdmodel(tmp_path, stem="b")
     assert "several models (a.json, b.pdmodel)" in refusal(tmp_path)
 
 
@@ -74,7 +76,9 @@ def test_folders_and_files_that_are_no_model(tmp_path):
 )
 def test_wrong_weights(write, content, cause, tmp_path):
     weights = write(tmp_path).with_suffix(".pdiparams")
-    weights.unlink() if content is None else weights.write_bytes(content)
+    weights.unlink()
+    if content is not None:
+        weights.write_bytes(content)
     message = refusal(tmp_path)
     assert cause in message
     assert str(weights) in message
@@ -126,6 +130,7 @@ def test_all_problems_come_in_one_error_and_leave_no_file(write, tmp_path):
         "  tanh: attribute novel = 0 is not handled",
     ]
     assert set(tmp_path.iterdir()) == before
+    assert gc.isenabled()
 
 
 def test_an_unread_input_is_refused(tmp_path):
