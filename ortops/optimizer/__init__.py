@@ -48,6 +48,7 @@ def _first_cause(error: BaseException) -> BaseException:
 
 def _write_back(editor: Editor, model: onnx.ModelProto) -> None:
     """Changes only the nodes and what follows from them, so no weight is copied and no field is lost."""
+    editor.graph.sort()  # New nodes stand at the root, which other values that they replace may precede.
     nodes = [ir.serde.serialize_node(node) for node in editor.graph]
     del model.graph.node[:]
     model.graph.node.extend(nodes)

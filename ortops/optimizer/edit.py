@@ -59,7 +59,7 @@ class Edit:
 
     def constant(self, contents: np.ndarray | list[int]) -> ir.Value:
         array = np.array(contents, np.int64) if isinstance(contents, list) else contents
-        return self.op("Constant", value=ir.tensor(array))
+        return self.op("Constant", value=ir.Tensor(array))
 
     def unsqueeze(self, value: ir.Value, axis: int) -> ir.Value:
         if opset(self.root) < 13:
@@ -97,13 +97,17 @@ class Editor:
         self.dropped_initializers: set[str] = set()
         graphs = model.graphs()
         self._names = {value.name for each in graphs for value in (*each.inputs, *each.initializers.values())}
-        for node in graph.all_nodes():
+        self._nodes = _with_kinds(graph)
+        for node, _ in self._nodes:
             self._names |= {node.name, *(value.name for value in node.outputs)}
 
     def apply(self, rewrite: Rewrite) -> int:
         """Returns the number of places that changed. Later roots go first, so the longest pattern wins."""
-        roots = [node for node in self.graph.all_nodes() if kind(node) in rewrite.roots]
-        return sum(self._try(rewrite, root) for root in reversed(roots) if root.graph is not None)
+        roots = [node for node, node_kind in self._nodes if node_kind in rewrite.roots]
+        count = sum(self._try(rewrite, root) for root in reversed(roots) if root.graph is not None)
+        if count:
+            self._nodes = _with_kinds(self.graph)
+        return count
 
     def _try(self, rewrite: Rewrite, root: ir.Node) -> bool:
         edit = Edit(root, self._new_name)
@@ -122,8 +126,6 @@ class Editor:
             old.replace_all_uses_with(new, replace_graph_outputs=True)
             new.name, new.type, new.shape = old.name, old.type, old.shape
         self._remove(useless)
-        if len(edit.replacements) > 1:
-            graph.sort()
         return True
 
     def _remove(self, nodes: set[ir.Node]) -> None:
@@ -147,12 +149,16 @@ class Editor:
         return name
 
 
+def _with_kinds(graph: ir.Graph) -> list[tuple[ir.Node, str]]:
+    return [(node, kind(node)) for node in graph.all_nodes()]
+
+
 def _useless_without(values: Collection[ir.Value]) -> set[ir.Node]:
     """The nodes that serve only to compute `values`."""
     useless: set[ir.Node] = set()
 
     def is_needed(value: ir.Value) -> bool:
-        has_reader = value.is_graph_output() or not useless.issuperset(value.consumers())
+        has_reader = value.is_graph_output() or any(use.node not in useless for use in value.uses())
         return has_reader and value not in values
 
     pending = [value.producer() for value in values]
