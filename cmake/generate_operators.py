@@ -6,7 +6,6 @@ Usage: generate_operators.py OUTPUT_FOLDER. Each family gets a header and a sour
 import ast
 import itertools
 import json
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import MISSING
@@ -16,9 +15,8 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from ortops.ops import DOMAIN, OPERATORS, Operator
-from ortops.ops.fields import AttributeSpec, TensorSpec
+from ortops.ops.fields import SYMBOL, AttributeSpec, TensorSpec, names_in
 
-SYMBOL = re.compile(r"\*?[A-Z]\w*")
 SIGNS: dict[Any, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "/", ast.Mod: "%", ast.LShift: "<<"},
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
@@ -55,11 +53,6 @@ def translate(node: ast.AST) -> str:
 
 def expression(text: str) -> str:
     return translate(ast.parse(text, mode="eval").body)
-
-
-def names_in(text: str) -> list[str]:
-    found = sorted((n.col_offset, n.id) for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Name))
-    return list(dict.fromkeys(name for _, name in found if name != "len"))
 
 
 def camel(name: str) -> str:
@@ -130,7 +123,7 @@ class Generator:
         for specs in (self.operator.input_specs, self.operator.output_specs):
             yield f"    {{{', '.join(map(slot, specs))}}},"
         yield "    {"
-        variables = list(dict.fromkeys(spec.types for spec in self.tensors))
+        variables = self.operator.type_variables
         for choice in itertools.product(*(variable.members for variable in variables)):
             types = (f"DataType{{{choice[variables.index(spec.types)]}}}" for spec in self.tensors)
             yield f"      {{{', '.join(types)}}},"
@@ -168,8 +161,7 @@ class Generator:
                 absent = f"!Known({spec.name}) && {self.known(spec.derived)}"
                 yield f"  if ({absent}) {spec.name} = {expression(spec.derived)};"
         for condition in self.operator.conditions:
-            shown = dict.fromkeys([condition.subject, *names_in(condition.expression)])
-            got = ', ", ", '.join(f'"{name} = ", {name}' for name in shown)
+            got = ', ", ", '.join(f'"{name} = ", {name}' for name in condition.shown)
             yield f"  if ({self.known(condition.expression)} && !{expression(condition.expression)})"
             yield f"    Refuse({quote(condition.subject)}, {quote(condition.meaning)}, {got});"
         for tensor in self.operator.input_specs:

@@ -1,14 +1,13 @@
 """Writes docs/operators/ from the declarations. Run it after changing one."""
 
 import inspect
-import itertools
 from dataclasses import MISSING
 from pathlib import Path
 
 from onnx import helper
 
 from ortops.ops import OPERATORS, Operator
-from ortops.ops.fields import AttributeSpec, TensorSpec
+from ortops.ops.fields import AttributeSpec, TensorSpec, Types
 
 FOLDER = Path(__file__).with_name("operators")
 NOTICE = "<!-- Generated from ortops/ops by docs/generate_operator_pages.py. -->"
@@ -25,6 +24,10 @@ def tensor_row(spec: TensorSpec) -> list[str]:
     return [f"`{spec.name}`{remark}", spec.types.name, shape, spec.doc]
 
 
+def type_row(variable: Types) -> list[str]:
+    return [variable.name, ", ".join(helper.tensor_dtype_to_np_dtype(each).name for each in variable.members)]
+
+
 def attribute_row(spec: AttributeSpec) -> list[str]:
     if spec.default is MISSING:
         default = "required"
@@ -36,15 +39,7 @@ def attribute_row(spec: AttributeSpec) -> list[str]:
 
 
 def page(operator: type[Operator]) -> str:
-    variables = dict.fromkeys(spec.types for spec in (*operator.input_specs, *operator.output_specs))
-    types = [
-        [
-            variable.name,
-            ", ".join(helper.tensor_dtype_to_np_dtype(member).name for member in variable.members),
-        ]
-        for variable in variables
-        if len(variable.members) > 1
-    ]
+    types = [type_row(variable) for variable in operator.type_variables if len(variable.members) > 1]
     columns = ["name", "type", "shape", "meaning"]
     attributes = [attribute_row(spec) for spec in operator.attribute_specs]
     conditions = [
@@ -71,12 +66,11 @@ def description(operator: type[Operator]) -> str:
 
 def index() -> str:
     parts = [NOTICE, "# Operator reference"]
-    for family, members in itertools.groupby(
-        sorted(OPERATORS.values(), key=lambda op: op.family()), lambda op: op.family()
-    ):
+    for family in sorted({op.family() for op in OPERATORS.values()}):
         rows = [
             [f"[{op.__name__}]({op.__name__}.md)", " ".join(description(op).split("\n\n")[0].split())]
-            for op in members
+            for op in OPERATORS.values()
+            if op.family() == family
         ]
         parts += table(family, ["operator", "what it does"], rows)
     return "\n\n".join(parts) + "\n"

@@ -5,7 +5,9 @@ arithmetic and logic. In it a capitalised name is a dimension, `*S` in a pattern
 dimensions, `_` is any size, and a tensor's name is true when the node has that tensor.
 """
 
+import ast
 import dataclasses
+import re
 import typing
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
@@ -19,6 +21,15 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _LARGEST_INT = 2**63 - 1
 
 MAX_RANK = 16
+# An entry of a pattern that binds a dimension, where any other is a formula.
+SYMBOL = re.compile(r"\*?[A-Z]\w*")
+
+
+def names_in(expression: str) -> list[str]:
+    """The dimensions, attributes and tensors that an expression mentions, in order."""
+    names = (node for node in ast.walk(ast.parse(expression)) if isinstance(node, ast.Name))
+    ordered = sorted(names, key=lambda name: name.col_offset)
+    return list(dict.fromkeys(name.id for name in ordered if name.id != "len"))
 
 
 @dataclass(frozen=True)
@@ -145,6 +156,11 @@ class Require:
     subject: str
     expression: str
     meaning: str
+
+    @property
+    def shown(self) -> list[str]:
+        """The names whose values the error gives."""
+        return list(dict.fromkeys([self.subject, *names_in(self.expression)]))
 
 
 def one_element(subject: str, dims: str, unless: str = "") -> Require:

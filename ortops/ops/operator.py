@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from ortops.errors import OrtopsError
-from ortops.ops.fields import AttributeSpec, Input, Output, Require, TensorSpec, attribute, spec_of
+from ortops.ops.fields import AttributeSpec, Input, Output, Require, TensorSpec, Types, attribute, spec_of
 
 DOMAIN = "ai.ortops"
 VERSION = 1
@@ -23,6 +23,7 @@ class Operator:
     input_specs: ClassVar[tuple[TensorSpec, ...]]
     output_specs: ClassVar[tuple[TensorSpec, ...]]
     attribute_specs: ClassVar[tuple[AttributeSpec, ...]]
+    type_variables: ClassVar[tuple[Types, ...]]
     conditions: ClassVar[list[Require]] = []
     # True where patterns cannot describe the shapes; the C++ side is `ApplyShapeRule` in the family's folder.
     has_shape_rule: ClassVar[bool] = False
@@ -34,6 +35,9 @@ class Operator:
         cls.input_specs = tuple(spec for spec in tensors if not spec.is_output)
         cls.output_specs = tuple(spec for spec in tensors if spec.is_output)
         cls.attribute_specs = tuple(spec for spec in specs if isinstance(spec, AttributeSpec))
+        cls.type_variables = tuple(
+            dict.fromkeys(spec.types for spec in (*cls.input_specs, *cls.output_specs))
+        )
         if not cls.__name__.startswith("_"):
             OPERATORS[cls.__name__] = cls
 

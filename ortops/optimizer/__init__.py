@@ -1,5 +1,6 @@
 """Rewrites a model so that it computes the same results faster."""
 
+import copy
 from collections import Counter
 
 import onnx
@@ -24,9 +25,10 @@ def optimize_and_count(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Counter
     # A rewrite can reveal the sizes that another needs.
     while titles := _rewrite_once(result):
         counts.update(titles)
-    if not counts:
-        result.CopyFrom(model)
-    return result, counts
+    if counts:
+        return result, counts
+    del result  # Protobuf would keep its memory if it were overwritten.
+    return copy.deepcopy(model), counts
 
 
 def _rewrite_once(model: onnx.ModelProto) -> list[str]:

@@ -68,12 +68,12 @@ def _max_pool(op: Any, x: Array, rois: Array, rois_num: Array | None) -> tuple[A
 
 
 @compute.register
-def _(op: ops.RoiPool, x: Array, rois: Array, rois_num: Array | None) -> tuple[Array, ...]:
+def _roi_pool(op: ops.RoiPool, x: Array, rois: Array, rois_num: Array | None) -> tuple[Array, ...]:
     return _max_pool(op, x, rois, rois_num)
 
 
 @compute.register
-def _(
+def _roi_pool_grad(
     op: ops.RoiPoolGrad, dy: Array, x: Array, rois: Array, rois_num: Array | None, argmax: Array | None
 ) -> tuple[Array, ...]:
     if argmax is None:
@@ -103,7 +103,7 @@ def _mean_windows(op: Any, x: Array, rois: Array, rois_num: Array | None) -> Ite
 
 
 @compute.register
-def _(op: ops.PSRoiPool, x: Array, rois: Array, rois_num: Array | None) -> tuple[Array, ...]:
+def _ps_roi_pool(op: ops.PSRoiPool, x: Array, rois: Array, rois_num: Array | None) -> tuple[Array, ...]:
     y = _blank_rows(op, rois, x.shape[1] // (op.pooled_height * op.pooled_width))
     for output, window in _mean_windows(op, x, rois, rois_num):
         y[output] = x[window].mean((1, 2), np.float64) if x[window].size else 0
@@ -111,7 +111,9 @@ def _(op: ops.PSRoiPool, x: Array, rois: Array, rois_num: Array | None) -> tuple
 
 
 @compute.register
-def _(op: ops.PSRoiPoolGrad, dy: Array, x: Array, rois: Array, rois_num: Array | None) -> tuple[Array, ...]:
+def _ps_roi_pool_grad(
+    op: ops.PSRoiPoolGrad, dy: Array, x: Array, rois: Array, rois_num: Array | None
+) -> tuple[Array, ...]:
     dx = np.zeros(x.shape)
     for output, window in _mean_windows(op, x, rois, rois_num):
         dx[window] += dy[output][:, None, None] / np.prod(dx[window].shape[1:])
@@ -184,7 +186,7 @@ def _deformed_bins(
 
 
 @compute.register
-def _(
+def _deformable_pool(
     op: ops.DeformablePSRoiPool, x: Array, rois: Array, rois_num: Array | None, trans: Array | None
 ) -> tuple[Array, ...]:
     y = _blank_rows(op, rois, op.output_channels or x.shape[1] // (op.group_size[0] * op.group_size[1]))
@@ -198,7 +200,7 @@ def _(
 
 
 @compute.register
-def _(
+def _deformable_pool_grad(
     op: ops.DeformablePSRoiPoolGrad,
     dy: Array,
     x: Array,
@@ -249,7 +251,9 @@ def _roi_align(op: Any, image: Array, box: Array, scale: float, aligned: bool) -
 
 
 @compute.register
-def _(op: ops.MultiLevelRoiAlign, rois: Array, rois_num: Array | None, x: list[Array]) -> tuple[Array, ...]:
+def _multi_level_roi_align(
+    op: ops.MultiLevelRoiAlign, rois: Array, rois_num: Array | None, x: list[Array]
+) -> tuple[Array, ...]:
     y = _blank_rows(op, rois, x[0].shape[1])
     for row, image, box in _boxes(rois, rois_num, len(x[0])):
         sides = box[:, 1] - box[:, 0]
@@ -261,7 +265,7 @@ def _(op: ops.MultiLevelRoiAlign, rois: Array, rois_num: Array | None, x: list[A
 
 
 @compute.register
-def _(op: ops.PSRoiAlign, x: Array, rois: Array, rois_num: Array | None) -> tuple[Array, ...]:
+def _ps_roi_align(op: ops.PSRoiAlign, x: Array, rois: Array, rois_num: Array | None) -> tuple[Array, ...]:
     y = _blank_rows(op, rois, x.shape[1] // (op.pooled_height * op.pooled_width))
     for row, image, box in _boxes(rois, rois_num, len(x)):
         sums, count = _roi_align(op, x[image], box, op.spatial_scale, aligned=True)

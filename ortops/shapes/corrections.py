@@ -142,19 +142,13 @@ def _reshape(node: Node, output: Tensor) -> Tensor:
     data, target = node.input(0), node.integers(1, "shape")
     if target is None:
         return Tensor(data.dtype)
-    shape = [_reshaped_size(node, target, axis) for axis in range(len(target))]
+    before, shape = data.shape, [_reshaped_size(node, target, axis) for axis in range(len(target))]
     if -1 in target:
         axis = target.index(-1)
         others = math.prod(shape[:axis] + shape[axis + 1 :])
-        shape[axis] = (
-            unknown() if data.shape is None or others == 0 else plain(math.prod(data.shape) // others)
-        )
-    if (
-        data.shape is not None
-        and _are_numbers([*shape, *data.shape])
-        and math.prod(shape) != math.prod(data.shape)
-    ):
-        raise OrtopsError(f"Reshape: cannot give {shape_text(data.shape)} the shape {shape_text(target)}")
+        shape[axis] = unknown() if before is None or others == 0 else plain(math.prod(before) // others)
+    if before is not None and _are_numbers([*shape, *before]) and math.prod(shape) != math.prod(before):
+        raise OrtopsError(f"Reshape: cannot give {shape_text(before)} the shape {shape_text(target)}")
     keeps_values = len(shape) <= 1 and _are_numbers(shape)
     return Tensor(data.dtype, tuple(shape), data.values if keeps_values else None)
 
@@ -176,11 +170,8 @@ def _reshaped_size(node: Node, target: Shape, axis: int) -> Size:
     # Were it 0 the input would be empty, and the run would fail for lack of another entry that can be 0.
     others = (other for index, other in enumerate(target) if index != axis)
     empties_input = before is not None and (sympy.Mul(*before) / size).as_numer_denom()[1].is_Integer
-    return (
-        size
-        if empties_input and all(node.constraints.is_at_least(other, 1) for other in others)
-        else unknown()
-    )
+    would_fail = empties_input and all(node.constraints.is_at_least(other, 1) for other in others)
+    return size if would_fail else unknown()
 
 
 @_corrects("Slice")

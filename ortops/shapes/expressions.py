@@ -26,11 +26,6 @@ def parse(expression: str) -> ast.expr:
     return ast.parse(expression, mode="eval").body
 
 
-def names_in(expression: str) -> list[str]:
-    found = sorted((n.col_offset, n.id) for n in ast.walk(parse(expression)) if isinstance(n, ast.Name))
-    return [name for _, name in found if name != "len"]
-
-
 def evaluate(node: ast.expr, lookup: Lookup) -> Any:
     """A size or a list. `lookup` gives None for a list of unknown length."""
     match node:

@@ -87,9 +87,8 @@ class _Scope:
         for value in (*graph.value_info, *graph.output):
             tensor = renaming.apply(self.tensors.get(value.name, Tensor()))
             if tensor.shape is None and self.always_runs and value.name in outputs:
-                tensor = tensor.with_shape(
-                    read_type(value.type).rank_only().shape
-                )  # The checker wants a rank.
+                # The checker wants a rank.
+                tensor = tensor.with_shape(read_type(value.type).rank_only().shape)
             if tensor.dtype:
                 write_type(tensor, value.type)
 
@@ -136,9 +135,8 @@ class _Scope:
             return CONTROL_FLOW[op_type](node, self._body)
         try:
             outputs = self._uncorrected(node)
-            return (
-                [CORRECTIONS[op_type](node, each) for each in outputs] if op_type in CORRECTIONS else outputs
-            )
+            correct = CORRECTIONS.get(op_type)
+            return [correct(node, each) for each in outputs] if correct else outputs
         except (OrtopsError, IndexError):
             if self.always_runs:
                 raise

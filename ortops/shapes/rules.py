@@ -1,13 +1,13 @@
 """The shape rules of our operators, read off their declarations."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 from ortops import ops
 from ortops.errors import OrtopsError
-from ortops.ops.fields import MAX_RANK, Require, TensorSpec, Types
-from ortops.shapes.expressions import decide, evaluate, names_in, parse
+from ortops.ops.fields import MAX_RANK, SYMBOL, Require, TensorSpec, Types
+from ortops.shapes.expressions import decide, evaluate, parse
 from ortops.shapes.protos import INTEGERS
 from ortops.shapes.sizes import (
     Constraints,
@@ -23,8 +23,6 @@ from ortops.shapes.sizes import (
     unknown,
     unknowns,
 )
-
-_SYMBOL = re.compile(r"\*?[A-Z]\w*")
 
 
 def infer_outputs(
@@ -54,7 +52,7 @@ class _Match:
         self.types: dict[Types, tuple[str, int]] = {}
         self.bound: dict[str, Any] = {}
         for spec in (*operator.input_specs, *operator.output_specs):
-            for dim in filter(_SYMBOL.fullmatch, spec.dims):
+            for dim in filter(SYMBOL.fullmatch, spec.dims):
                 self.bound[dim.lstrip("*")] = None if dim[0] == "*" else unknown()
 
     def outputs(self) -> dict[str, Tensor]:
@@ -123,7 +121,7 @@ class _Match:
         expected: list[Size] = []
         for dim in spec.dims:
             if dim[0] != "*":
-                expected.append(self.lookup(dim) if _SYMBOL.fullmatch(dim) else unknown())
+                expected.append(self.lookup(dim) if SYMBOL.fullmatch(dim) else unknown())
                 continue
             if self.bound[dim[1:]] is None:
                 self.bound[dim[1:]] = unknowns(len(tensor.shape) - len(expected))
@@ -134,7 +132,7 @@ class _Match:
 
     def _bind_formulas(self, spec: TensorSpec, tensor: Tensor) -> None:
         for axis, (dim, got) in enumerate(zip(spec.dims, tensor.shape or (), strict=False)):
-            if dim != "_" and not _SYMBOL.fullmatch(dim):
+            if dim != "_" and not SYMBOL.fullmatch(dim):
                 size = evaluate(parse(dim), self.lookup)
                 if not self.constraints.equate(size, got):
                     formula = dim if dim.isdigit() else f"{dim} = {text(size)}"
@@ -143,11 +141,9 @@ class _Match:
 
     def _require(self, condition: Require) -> None:
         verdict = decide(parse(condition.expression), self.lookup)
-        shown = dict.fromkeys([condition.subject, *names_in(condition.expression)])
-        if verdict is False or (
-            verdict is not True and not all(self.constraints.equate(*e) for e in verdict)
-        ):
-            got = ", ".join(f"{name} = {self._describe(name, self.input(name))}" for name in shown)
+        holds = verdict if isinstance(verdict, bool) else all(starmap(self.constraints.equate, verdict))
+        if not holds:
+            got = ", ".join(f"{name} = {self._describe(name, self.input(name))}" for name in condition.shown)
             raise self.refusal(condition.subject, condition.meaning, got)
 
     def _describe(self, name: str, tensor: Tensor | None) -> str:
@@ -179,11 +175,8 @@ def _reduced(match: _Match) -> Shape | None:
 def _reduce(match: _Match) -> Shape | None:
     shape, x = _reduced(match), match.input("x") or Tensor()
     is_integer_mean = match.operator.reduction == "mean" and x.dtype in INTEGERS
-    if (
-        is_integer_mean
-        and 0 in (x.shape or ())
-        and all(match.constraints.is_at_least(s, 1) for s in shape or ())
-    ):
+    has_results = all(match.constraints.is_at_least(size, 1) for size in shape or ())
+    if is_integer_mean and has_results and 0 in (x.shape or ()):
         raise match.refusal("x", "at least one element in each integer mean", shape_text(x.shape or ()))
     return shape
 

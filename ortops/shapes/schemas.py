@@ -26,7 +26,7 @@ def register_schemas() -> None:
 
 
 def _schema(operator: type[ops.Operator]) -> OpSchema:
-    variables = dict.fromkeys(spec.types for spec in (*operator.input_specs, *operator.output_specs))
+    constraints = [(each.name, list(map(_type_string, each.members)), "") for each in operator.type_variables]
     schema = OpSchema(
         operator.__name__,
         ops.DOMAIN,
@@ -34,7 +34,7 @@ def _schema(operator: type[ops.Operator]) -> OpSchema:
         inspect.getdoc(operator) or "",
         inputs=list(map(_parameter, operator.input_specs)),
         outputs=list(map(_parameter, operator.output_specs)),
-        type_constraints=[(types.name, list(map(_type_string, types.members)), "") for types in variables],
+        type_constraints=constraints,
         attributes=list(map(_attribute, operator.attribute_specs)),
     )
     schema.set_type_and_shape_inference_function(partial(_infer, operator))

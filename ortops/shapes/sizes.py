@@ -181,11 +181,8 @@ class Constraints:
         first, second = self.resolve(first), self.resolve(second)
         if first == second:
             return True
-        if (
-            not isinstance(first, sympy.Dummy)
-            and not isinstance(second, sympy.Dummy)
-            and is_nonzero(first - second)
-        ):
+        is_free = isinstance(first, sympy.Dummy) or isinstance(second, sympy.Dummy)
+        if not is_free and is_nonzero(first - second):
             return False
         pairs = [(second, first), (first, second)]
         pairs.sort(key=lambda pair: (not is_unknown(pair[0]), not isinstance(pair[0], Invented)))

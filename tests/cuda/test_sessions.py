@@ -5,12 +5,13 @@ import sys
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 import ortops
 from ortops import ops
 from support import cuda
 from support.calls import Backend, assert_same, call
+from support.graphs import parse
 from support.strategies import normal
 from support.strategies.detection import generate_proposals
 from support.strategies.roi import random_boxes
@@ -18,13 +19,10 @@ from support.strategies.roi import random_boxes
 
 def model_of(nodes, **constants):
     """A graph from `x` and `rois` to `y`."""
-    inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("x", "rois")]
-    initializers = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    graph = helper.make_graph(
-        nodes, "chain", inputs, [helper.make_empty_tensor_value_info("y")], initializers
-    )
-    opsets = [helper.make_opsetid("", 18), helper.make_opsetid(ops.DOMAIN, ops.VERSION)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+    model = parse("(float[] x, float[] rois) => (float[] y) {}")
+    model.graph.node.extend(nodes)
+    model.graph.initializer.extend(map(numpy_helper.from_array, constants.values(), constants))
+    return model
 
 
 def indexed_boxes(rng, count, side):

@@ -24,9 +24,5 @@ def test_cpp_program(tmp_path):
     subprocess.run(["c++", "-std=c++17", ROOT / "docs/pool.cc", *flags, "-o", program], check=True)
     pool = call("RoiPool", x=np.float32(0), rois=np.float32(0), pooled_height=2, pooled_width=2)
     model.write_bytes(pool.model().SerializeToString())
-    assert subprocess.check_output([program, ortops.get_library_path(), model], text=True).split() == [
-        "5",
-        "7",
-        "13",
-        "15",
-    ]
+    printed = subprocess.check_output([program, ortops.get_library_path(), model], text=True)
+    assert printed.split() == ["5", "7", "13", "15"]

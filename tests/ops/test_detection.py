@@ -101,13 +101,9 @@ def test_matrix_nms_lowers_a_score_that_plain_nms_would_drop(backend):
 def test_an_overlap_equal_to_the_threshold_is_allowed(backend):
     boxes, scores = [[0, 0, 10, 10], [0, 0, 10, 5]], [0.9, 0.8]
     for threshold, count in [(np.float32(0.5), 2), (np.nextafter(np.float32(0.5), np.float32(0)), 1)]:
-        assert (
-            len(backend.run(one_class("GreedyNms", boxes, scores, iou_threshold=floats(threshold)))[0])
-            == count
-        )
-        assert (
-            backend.run(one_class("MultiClassNms", boxes, scores, nms_threshold=float(threshold)))[1] == count
-        )
+        greedy = one_class("GreedyNms", boxes, scores, iou_threshold=floats(threshold))
+        by_class = one_class("MultiClassNms", boxes, scores, nms_threshold=float(threshold))
+        assert len(backend.run(greedy)[0]) == backend.run(by_class)[1] == count
 
 
 def test_a_tightened_threshold_also_applies_to_earlier_boxes(backend):
@@ -155,10 +151,9 @@ def test_nan_infinite_and_huge_values(backend, make, seed):
 
 def test_nan_scores_and_boxes(backend):
     boxes, scores = [[0, 0, 1, 1], [2, 2, 3, 3], [np.nan] * 4], [0.5, np.nan, 0.4]
-    assert backend.run(one_class("GreedyNms", boxes, scores))[0][:, 2].tolist() == [1, 0, 2]
-    assert backend.run(one_class("GreedyNms", boxes, scores, score_threshold=floats(0)))[0][
-        :, 2
-    ].tolist() == [0, 2]
+    greedy = one_class("GreedyNms", boxes, scores)
+    assert backend.run(greedy)[0][:, 2].tolist() == [1, 0, 2]
+    assert backend.run(greedy.but(score_threshold=floats(0)))[0][:, 2].tolist() == [0, 2]
     assert backend.run(one_class("MultiClassNms", boxes, scores))[2].tolist() == [[0]]
     assert backend.run(one_class("MatrixNms", boxes, scores))[2].tolist() == [[0], [2]]
     assert backend.run(still_anchors(boxes, scores))[0].tolist() == [boxes[1], boxes[0]]

@@ -1,7 +1,6 @@
 """`ortops optimize` and `ortops bench`."""
 
 import re
-import sys
 
 import numpy as np
 import onnx
@@ -9,7 +8,8 @@ import pytest
 from PIL import Image
 
 import ortops
-from ortops import cli, optimizer, timing
+from ortops import optimizer, timing
+from support.command import run_command
 from support.rewriting import assert_equivalent, changed, op_types, parse, random_feeds
 
 NETWORK = """(float[1,3,16,16] image) => (float[1,32,14,14] y) {
@@ -18,15 +18,9 @@ NETWORK = """(float[1,3,16,16] image) => (float[1,32,14,14] y) {
 }"""
 
 
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ortops", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit_:
-            cli.main()
-        return exit_.value.code, "".join(capsys.readouterr())
-
-    return run
+def run(*arguments):
+    status, out, err = run_command(*arguments)
+    return status, out + err
 
 
 @pytest.fixture
@@ -47,7 +41,7 @@ def folder(tmp_path, network, monkeypatch):
     return tmp_path
 
 
-def test_optimize_says_what_it_replaced(run, folder):
+def test_optimize_says_what_it_replaced(folder):
     assert run("optimize", "my model.onnx", "-o", "fast.onnx") == (
         0,
         "   1 × LRN -> CrossMapNorm\nwrote fast.onnx\n",
@@ -57,7 +51,7 @@ def test_optimize_says_what_it_replaced(run, folder):
     assert (folder / "again.onnx").read_bytes() == (folder / "fast.onnx").read_bytes()
 
 
-def test_optimize_validates_and_times(run, folder):
+def test_optimize_validates_and_times(folder):
     status, text = run("optimize", "my model.onnx", "--inputs", "inputs.npz", "photo.PNG", "-o", "fast.onnx")
     assert status == 0
     assert "agree on 2 inputs" in text and ".ortops-" not in text
@@ -65,7 +59,7 @@ def test_optimize_validates_and_times(run, folder):
     assert (folder / "fast.onnx").exists()
 
 
-def test_optimize_writes_nothing_if_the_models_disagree(run, folder, network, monkeypatch):
+def test_optimize_writes_nothing_if_the_models_disagree(folder, network, monkeypatch):
     def faulty(model):
         model.graph.node[1].attribute[1].f *= 2
         return model, {}
@@ -80,7 +74,7 @@ def test_optimize_writes_nothing_if_the_models_disagree(run, folder, network, mo
 
 
 @pytest.mark.parametrize("target", ["elsewhere/fast.onnx", "fast.onnx", "split.onnx"])
-def test_external_weights_stay_external(run, folder, network, target):
+def test_external_weights_stay_external(folder, network, target):
     (folder / "elsewhere").mkdir()
     onnx.save(
         onnx.load("my model.onnx"), "split.onnx", save_as_external_data=True, location="split.onnx.data"
@@ -100,14 +94,14 @@ def test_external_weights_stay_external(run, folder, network, target):
         (["bench", "inputs.npz"], "cannot read inputs.npz"),
     ],
 )
-def test_bad_input(run, folder, arguments, message):
+def test_bad_input(folder, arguments, message):
     status, text = run(*arguments)
     assert (status, message in text) == (2, True)
     assert not (folder / "out.onnx").exists()
 
 
 @pytest.mark.parametrize("inputs", [[], ["--inputs", "photo.PNG"]])
-def test_bench_lists_each_type_of_operator(run, folder, network, inputs):
+def test_bench_lists_each_type_of_operator(folder, network, inputs):
     onnx.save(ortops.optimize(network), "fast.onnx")
     status, text = run("bench", "fast.onnx", "--threads", 1, *inputs)
     rows = {row[0]: row[1:] for row in map(str.split, text.splitlines()[1:-1])}
@@ -116,7 +110,7 @@ def test_bench_lists_each_type_of_operator(run, folder, network, inputs):
     assert ("random data" in text) == (not inputs)
 
 
-def test_bench_asks_for_inputs_that_it_cannot_make_up(run, folder):
+def test_bench_asks_for_inputs_that_it_cannot_make_up(folder):
     text = "(float[N,5] x) => (float[N,5] y) { y = Neg(x) }"
     onnx.save(parse(text), "free batch.onnx")
     onnx.save(parse(changed(text, "5", "M")), "free sizes.onnx")

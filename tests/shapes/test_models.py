@@ -146,9 +146,8 @@ def test_formulas_stay_short_in_a_deep_graph():
 
 
 def test_onnx_tools_work_once_the_schemas_are_registered(monkeypatch):
-    monkeypatch.syspath_prepend(
-        Path(onnxruntime.__file__).parent / "tools"
-    )  # The package would import torch.
+    # The package would import torch.
+    monkeypatch.syspath_prepend(Path(onnxruntime.__file__).parent / "tools")
     from symbolic_shape_infer import SymbolicShapeInference
 
     ortops.register_schemas()
@@ -186,10 +185,8 @@ def test_plain_onnx_runtime_sees_the_shapes():
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(ortops.get_library_path())
     model = ortops.infer_shapes(parse(HEAD)).SerializeToString()
-    assert onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]).get_outputs()[0].shape == [
-        "R",
-        98,
-    ]
+    [output] = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]).get_outputs()
+    assert output.shape == ["R", 98]
 
 
 @pytest.fixture

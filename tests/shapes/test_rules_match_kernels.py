@@ -1,7 +1,5 @@
 """The Python rules and the kernels' C++ checks agree, on valid calls and on damaged ones."""
 
-import importlib
-import pkgutil
 import re
 
 import numpy as np
@@ -13,15 +11,10 @@ from hypothesis import strategies as st
 import ortops
 from ortops import ops
 from ortops.shapes.rules import SHAPE_RULES
-from support import strategies
 from support.calls import Backend
 from support.graphs import RUN_ERRORS, assert_shapes_hold, shapes_of
+from support.strategies import all_calls
 
-FAMILIES = [
-    importlib.import_module(f"{strategies.__name__}.{m.name}")
-    for m in pkgutil.iter_modules(strategies.__path__)
-]
-CALLS = {name: calls for family in FAMILIES for name, calls in family.CALLS.items()}
 # What kernels refuse for the values in a tensor, which no rule can see.
 BAD_VALUES = re.compile(
     "rois_num: expected counts( >= 0)? that add up|a whole image index|cells in all|sizes from 1|argmax: row"
@@ -55,10 +48,10 @@ def test_the_operators_without_patterns_have_rules():
     assert set(SHAPE_RULES) >= {op for op in ops.OPERATORS.values() if op.has_shape_rule}
 
 
-@pytest.mark.parametrize("op", CALLS)
+@pytest.mark.parametrize("op", all_calls())
 @given(data=st.data())
 def test_inferred_shapes_are_the_kernels(op, data):
-    call = data.draw(CALLS[op])
+    call = data.draw(all_calls()[op])
     arrays = arrays_of(call)
     model = model_of(call)
     static = ortops.infer_shapes(model)
@@ -78,10 +71,10 @@ def test_inferred_shapes_are_the_kernels(op, data):
     assert_shapes_hold(ortops.infer_shapes(model), arrays)
 
 
-@pytest.mark.parametrize("op", CALLS)
+@pytest.mark.parametrize("op", all_calls())
 @given(data=st.data())
 def test_rules_refuse_the_shapes_that_kernels_refuse(op, data):
-    call = data.draw(CALLS[op])
+    call = data.draw(all_calls()[op])
     name = data.draw(st.sampled_from(sorted(call.inputs)))
     old = call.inputs[name]
     call = call.but(

@@ -43,10 +43,8 @@ def _rows_read(node: ir.Node, index: int, rank: int) -> float:
             return _rows_needed(result, rank)
         case "Squeeze", 0 if rank == 2 and m.setting(node, 1, "axes") in ([1], [-1]):
             return _rows_needed(result, 1)
-        case "Reshape", 0 if m.setting(node, 1, "shape") == [-1] and m.shape(m.operand(node))[1:] in (
-            (),
-            (1,),
-        ):
+        case "Reshape", 0 if m.setting(node, 1, "shape") == [-1]:
+            m.expect(m.shape(m.operand(node))[1:] in ((), (1,)))
             return _rows_needed(result, 1)
         case "Gather", 0 if rank == 2 and m.attribute(node, "axis") in (1, -1):
             return _rows_needed(result, 1 + m.rank(m.operand(node, 1)))
