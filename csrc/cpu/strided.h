@@ -49,58 +49,94 @@ HWY_INLINE void ForEachRows(const Strides& strides, int64_t begin, int64_t end, 
   }
 }
 
-// Short rows of a broadcast share a vector.
-struct PackedRows {
-  explicit PackedRows(const Strides& strides) : rows(kLanes / strides.sizes[0]) {
-    for (int64_t lane = 0; lane < rows * strides.sizes[0]; ++lane) {
-      source_lanes[lane] = strides.steps[0] == 0 ? lane / strides.sizes[0] : lane % strides.sizes[0];
+// Matches the elements of a dense tensor with those of sources that are broadcast to it. Vectors run on from
+// one short row into the next, since a partial store at the end of each would cost more than the row.
+class Broadcast {
+ public:
+  Broadcast(const float* dense, const Strides& strides)
+      : dense_(dense), repeats_(strides.steps[0] == 0), short_rows_(strides.sizes[0] <= kLanes) {
+    for (int row = 0, length = short_rows_ ? strides.sizes[0] : 0; row < kLanes; ++row) {
+      hn::StoreU(repeats_ ? hn::Set(Ints(), row) : hn::Iota(Ints(), 0), Ints(), source_lanes_ + row * length);
     }
   }
 
-  int64_t rows;
-  int32_t source_lanes[kLanes] = {};
+  template <class Body, class... Source>
+  HWY_INLINE void Walk(Rows rows, const Body& body, const Source*... sources) const {
+    if (repeats_)
+      return short_rows_ && rows.count > 2 ? LookUp(rows, body, sources...) : Repeat(rows, body, sources...);
+    if (rows.count == 1) return Follow(rows.dense, rows.dense + rows.length, body, sources...);
+    short_rows_ ? LookUp(rows, body, sources...) : Wrap(rows, body, sources...);
+  }
+
+ private:
+  // Each row takes one element of a source.
+  template <class Body, class... Source>
+  HWY_INLINE void Repeat(const Rows rows, const Body& body, const Source*... sources) const {
+    const float* dense = dense_;
+    for (int64_t row = 0, begin = rows.dense; row < rows.count; ++row, begin += rows.length) {
+      [&](auto... values) {
+        ForEachAlignedVector(dense, begin, begin + rows.length,
+                             [&](int64_t index, auto lanes) { body(index, lanes, values...); });
+      }(Splat(sources[row])...);
+    }
+  }
+
+  template <class Body, class... Source>
+  HWY_INLINE void Follow(int64_t begin, int64_t end, const Body& body, const Source*... sources) const {
+    ForEachAlignedVector(dense_, begin, end, [&](int64_t index, auto lanes) {
+      body(index, lanes, lanes.Load(sources + (index - begin))...);
+    });
+  }
+
+  // kLanes rows make whole vectors, and one vector of a source has all that they need.
+  template <class Body, class... Source>
+  HWY_INLINE void LookUp(const Rows rows, const Body& body, const Source*... sources) const {
+    for (int64_t row = 0; row < rows.count; row += kLanes) {
+      const int64_t count = Lesser<int64_t>(rows.count - row, kLanes), begin = rows.dense + row * rows.length;
+      const FirstLanes<Floats> source{static_cast<size_t>(repeats_ ? count : rows.length)};
+      [&](auto... values) {
+        ForEachVector(count * rows.length, [&](int64_t index, auto lanes) {
+          const auto lookup = hn::IndicesFromVec(Floats(), hn::LoadU(Ints(), source_lanes_ + index));
+          body(begin + index, lanes, hn::TableLookupLanes(values, lookup)...);
+        });
+      }(source.Load(sources + row * rows.step)...);
+    }
+  }
+
+  // Every row reads the same stretch of a source. A vector that spans two rows takes its end and its start.
+  template <class Body, class... Source>
+  HWY_INLINE void Wrap(const Rows rows, const Body& body, const Source*... sources) const {
+    const Floats d;
+    const int64_t last = rows.length - kLanes;
+    int64_t column = LanesBeforeLine(dense_ + rows.dense), index = rows.dense + column;
+    Follow(rows.dense, index, body, sources...);
+    for (int64_t row = 1; row < rows.count; ++row, column -= rows.length) {
+      for (; column < last; column += kLanes, index += kLanes)
+        body(index, AllLanes<Floats>(), hn::LoadU(d, sources + column)...);
+      const auto lookup = hn::IndicesFromVec(d, hn::Iota(Ints(), column - last));
+      body(index, AllLanes<Floats>(),
+           hn::TwoTablesLookupLanes(hn::LoadU(d, sources + last), hn::LoadU(d, sources), lookup)...);
+      column += kLanes, index += kLanes;
+    }
+    Follow(index, index + rows.length - column, body, sources + column...);
+  }
+
+  const float* dense_;
+  bool repeats_, short_rows_;
+  int32_t source_lanes_[kLanes * kLanes];
 };
 
-// Calls body(index, lanes, values...) for each vector of the dense tensor, on all threads. The values are the
-// matching elements of each of the `sources`.
+// Calls body(index, lanes, values...) for each vector of the tensor `dense`, on all threads. The values are
+// the matching elements of each of the `sources`.
 template <class Body, class... Source>
-void ForEachBroadcast(Context& context, const Strides& strides, const Body& shared_body,
+void ForEachBroadcast(Context& context, const float* dense, const Strides& strides, const Body& shared_body,
                       const Source*... sources) {
   constexpr int64_t kGrain = 1 << 15;
-  const PackedRows packed(strides);
+  const Broadcast broadcast(dense, strides);
   ParallelRanges(context, strides.count(), kGrain, [&](int64_t begin, int64_t end) HWY_FLATTEN {
     const Body body = shared_body;  // A local copy stays in registers across stores.
-    const auto walk = [&](Rows rows, const auto& run_row) {
-      for (int64_t row = 0; row < rows.count; ++row) {
-        run_row(rows.dense + row * rows.length, rows.length, sources + rows.strided + row * rows.step...);
-      }
-    };
-    const auto repeat = [&](int64_t first, int64_t length, const auto*... from) {
-      [&](auto... values) {
-        ForEachVector(length, [&](int64_t index, auto lanes) { body(first + index, lanes, values...); });
-      }(Splat(*from)...);
-    };
-    const auto follow = [&](int64_t first, int64_t length, const auto*... from) {
-      ForEachVector(length, [&](int64_t index, auto lanes) {
-        body(first + index, lanes, lanes.Load(from + index)...);
-      });
-    };
-    const bool repeats = strides.steps[0] == 0;
-    const auto pack = [&](Rows rows) {
-      const auto lookup = hn::SetTableIndices(Floats(), packed.source_lanes);
-      const auto run_rows = [&](int64_t row, int64_t count) {
-        const FirstLanes<Floats> source{static_cast<size_t>(repeats ? count : rows.length)};
-        body(rows.dense + row * rows.length, FirstLanes<Floats>{static_cast<size_t>(count * rows.length)},
-             hn::TableLookupLanes(source.Load(sources + rows.strided + row * rows.step), lookup)...);
-      };
-      int64_t row = 0;
-      for (const int64_t count = packed.rows; row + count < rows.count; row += count) run_rows(row, count);
-      run_rows(row, rows.count - row);
-    };
-    ForEachRows(strides, begin, end, [&](Rows rows) {
-      if (packed.rows > 1) return pack(rows);
-      repeats ? walk(rows, repeat) : walk(rows, follow);
-    });
+    ForEachRows(strides, begin, end,
+                [&](Rows rows) { broadcast.Walk(rows, body, sources + rows.strided...); });
   });
 }
 

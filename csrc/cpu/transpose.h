@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "cpu/simd.h"
+#include "cpu/vectors.h"
 
 namespace ortops::ORTOPS_ISA {
 
@@ -66,12 +66,14 @@ HWY_INLINE void TransposePart(const float* from, int64_t from_stride, float* to,
   for (int row = 0; row < kLanes; ++row) {
     v[row] = row >= rows         ? hn::Zero(d)
              : columns == kLanes ? hn::LoadU(d, from + row * from_stride)
-                                 : hn::LoadN(d, from + row * from_stride, columns);
+                                 : LoadFirst(d, from + row * from_stride, columns);
   }
   Transpose(v);
   HWY_UNROLL(16)
   for (int column = 0; column < kLanes; ++column) {
-    if (column < columns) hn::StoreN(v[column], d, to + column * to_stride, kPad ? kLanes : rows);
+    if (column >= columns) break;
+    float* row = to + column * to_stride;
+    kPad || rows == kLanes ? hn::StoreU(v[column], d, row) : StoreFirst(v[column], d, row, rows);
   }
 }
 

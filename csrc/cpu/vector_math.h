@@ -13,12 +13,23 @@ HWY_INLINE FloatVector Polynomial(FloatVector x, float first, Rest... rest) {
   return sum;
 }
 
-// Unlike Highway's Min and Max, these keep a NaN on every instruction set.
-HWY_INLINE FloatVector AtLeast(FloatVector x, FloatVector low) {
+// `x`, or `low` if that is greater: NaN only if `x` is. Highway leaves open what Max makes of NaN, but on x86
+// it is the one instruction that does just this.
+template <class V>
+HWY_INLINE V AtLeast(V x, V low) {
+#if HWY_ARCH_X86
+  return hn::Max(low, x);
+#else
   return hn::IfThenElse(hn::Lt(x, low), low, x);
+#endif
 }
+
 HWY_INLINE FloatVector AtMost(FloatVector x, FloatVector high) {
+#if HWY_ARCH_X86
+  return hn::Min(high, x);
+#else
   return hn::IfThenElse(hn::Gt(x, high), high, x);
+#endif
 }
 
 // For finite, positive, normal `x`.

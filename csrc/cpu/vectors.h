@@ -6,6 +6,43 @@
 
 namespace ortops::ORTOPS_ISA {
 
+// Lane i gets lane i + `by`, cyclically.
+template <class V>
+HWY_INLINE V Rotate(V vector, int64_t by) {
+  const hn::DFromV<V> d;
+  const hn::RebindToSigned<decltype(d)> indices;
+  const auto sources = hn::And(hn::Iota(indices, by), hn::Set(indices, hn::MaxLanes(d) - 1));
+  return hn::TableLookupLanes(vector, hn::IndicesFromVec(d, sources));
+}
+
+// Highway's LoadN and StoreN, but for AVX2. There its load branches where a masked load would do, and its
+// masked store takes AMD's processors longer than two plain ones that overlap.
+template <class D>
+HWY_INLINE hn::Vec<D> LoadFirst(D d, const hn::TFromD<D>* from, size_t count) {
+#if HWY_TARGET == HWY_AVX2
+  return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+#else
+  return hn::LoadN(d, from, count);
+#endif
+}
+
+template <class D>
+HWY_INLINE void StoreFirst(hn::Vec<D> values, [[maybe_unused]] D d, hn::TFromD<D>* to, size_t count) {
+#if HWY_TARGET == HWY_AVX2
+  constexpr size_t kWidth = HWY_MAX_LANES_D(D);
+  const auto store_ends = [&](auto piece) {
+    const size_t last = count - hn::MaxLanes(piece);
+    hn::StoreU(hn::ResizeBitCast(piece, values), piece, to);
+    hn::StoreU(hn::ResizeBitCast(piece, Rotate(values, last)), piece, to + last);
+  };
+  if (count >= kWidth / 2) return store_ends(hn::Half<D>());
+  if (count >= kWidth / 4) return store_ends(hn::Half<hn::Half<D>>());
+  if (count > 0) *to = hn::GetLane(values);
+#else
+  hn::StoreN(values, d, to, count);
+#endif
+}
+
 template <class D>
 struct AllLanes {
   static constexpr size_t count = HWY_MAX_LANES_D(D);
@@ -25,9 +62,9 @@ struct FirstLanes {
 
   template <class T>
   HWY_INLINE auto Load(const T* from) const {
-    return hn::LoadN(hn::Rebind<T, D>(), from, count);
+    return LoadFirst(hn::Rebind<T, D>(), from, count);
   }
-  HWY_INLINE void Store(hn::Vec<D> values, hn::TFromD<D>* to) const { hn::StoreN(values, D(), to, count); }
+  HWY_INLINE void Store(hn::Vec<D> values, hn::TFromD<D>* to) const { StoreFirst(values, D(), to, count); }
   HWY_INLINE hn::Vec<D> Pad(hn::Vec<D> values, hn::Vec<D> padding) const {
     return hn::IfThenElse(hn::FirstN(D(), count), values, padding);
   }
@@ -40,6 +77,25 @@ HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
   const int64_t whole = count & -kStep;
   for (int64_t index = 0; index < whole; index += kStep) body(index, AllLanes<D>());
   if (whole < count) body(whole, FirstLanes<D>{static_cast<size_t>(count & (kStep - 1))});
+}
+
+// How many elements lie between `from` and the next address at which a vector is aligned.
+template <class D = Floats, class T>
+HWY_INLINE int64_t LanesBeforeLine(const T* from) {
+  return -reinterpret_cast<uintptr_t>(from) / sizeof(T) % HWY_MAX_LANES_D(D);
+}
+
+// Calls body(index, lanes) for the elements of `array` from `begin` to `end`. A long run begins with part of
+// a vector, because loads that cross cache lines stream from memory a third slower.
+template <class Body>
+HWY_INLINE void ForEachAlignedVector(const float* array, int64_t begin, int64_t end, const Body& body) {
+  const auto from = [&](int64_t first) {
+    ForEachVector(end - first, [&](int64_t index, auto lanes) { body(first + index, lanes); });
+  };
+  if (end - begin < 8 * kLanes) return from(begin);
+  const int64_t head = LanesBeforeLine(array + begin);
+  if (head > 0) body(begin, FirstLanes<Floats>{static_cast<size_t>(head)});
+  from(begin + head);
 }
 
 // Calls body(0) to body(kCount - 1), so that arrays which they index stay in registers.

@@ -84,9 +84,9 @@ Tensor RunContext::Allocate(const Tensor& output, const Dims& shape) {
 }
 
 void* RunContext::AllocateScratch(size_t bytes) {
-  std::call_once(allocator_found_, [&] {
+  if (const std::lock_guard<std::mutex> lock(allocator_mutex_); !allocator_) {
     allocator_.reset(Get<OrtAllocator*>(api->KernelContext_GetAllocator, context_, memory_));
-  });
+  }
   // Only the first call knows the stream, and on the CPU it crashes runtimes before 1.23.
   void* memory = on_cuda_ ? Get<void*>(api->KernelContext_GetScratchBuffer, context_, memory_, bytes)
                           : Get<void*>(api->AllocatorAlloc, allocator_.get(), bytes);

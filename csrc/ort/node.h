@@ -41,7 +41,7 @@ class RunContext final : public Context {
   bool on_cuda_;
   uint64_t run_index_;
   const OrtMemoryInfo* memory_ = nullptr;  // Where the first input lives, and so where scratch should.
-  std::once_flag allocator_found_;
+  std::mutex allocator_mutex_;             // std::call_once would make a system call in every run.
   Owned<OrtAllocator> allocator_{nullptr, api->ReleaseAllocator};
 };
 

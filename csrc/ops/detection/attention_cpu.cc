@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
+#include "cpu/vectors.h"
 #include "ops/detection/attention.h"
 
 namespace ortops::ORTOPS_ISA {
@@ -70,14 +70,14 @@ HWY_INLINE void SumTaps(const Taps& taps, int64_t begin, int64_t end, int first,
       const float* cell = reinterpret_cast<const float*>(taps.addresses[corner * count + sample]) + first;
       const auto weight = hn::Set(d, taps.weights[corner * count + sample]);
       for (int part = 0; part < kVectors; ++part) {
-        const auto values = kVectors > 1 ? hn::LoadU(d, cell + part * kLanes) : hn::LoadN(d, cell, channels);
+        const auto values = kVectors > 1 ? hn::LoadU(d, cell + part * kLanes) : LoadFirst(d, cell, channels);
         sums[corner][part] = hn::MulAdd(weight, values, sums[corner][part]);
       }
     }
   }
   for (int part = 0; part < kVectors; ++part) {
     const auto sum = hn::Add(hn::Add(sums[0][part], sums[1][part]), hn::Add(sums[2][part], sums[3][part]));
-    hn::StoreN(sum, d, y + first + part * kLanes, channels / kVectors);
+    StoreFirst(sum, d, y + first + part * kLanes, channels / kVectors);
   }
 }
 

@@ -5,27 +5,28 @@
 namespace ortops::ORTOPS_ISA {
 namespace {
 
-void CheckScales(const float* scales, int64_t count) {
+const float* CheckedScales(const Tensor& scale) {
+  const float* scales = scale.as<float>();
+  const int64_t count = scale.size();
   int faults = 0;
   for (int64_t index = 0; index < count; ++index) faults |= !(scales[index] >= 0);
-  if (!faults) return;
+  if (!faults) return scales;
   const float* fault = std::find_if(scales, scales + count, [](float scale) { return !(scale >= 0); });
   Refuse("scale", "values >= 0", *fault, " at index ", fault - scales);
 }
 
-// y = function(x, scale)
-template <class Op, class Function>
-void Map(const Op& op, Context& context, Function function) {
-  const float *x = op.x.template as<float>(), *scales = op.scale.template as<float>();
-  float* y = op.y.template as<float>();
-  CheckScales(scales, op.scale.size());
+// y = function(x, values...), with a value from each of the `sources`, which are shaped like the scale.
+template <class Op, class Function, class... Source>
+void Map(const Op& op, Context& context, Function function, const Source*... sources) {
   if (op.x.size() == 0) return;
-  const auto body = [=](int64_t index, auto lanes, FloatVector scale) {
+  const float* x = op.x.template as<float>();
+  float* y = op.y.template as<float>();
+  const auto body = [=](int64_t index, auto lanes, auto... values) {
     PrefetchAhead(x + index, 4096);
     PrefetchAhead(y + index, 4096);
-    lanes.Store(function(lanes.Load(x + index), scale), y + index);
+    lanes.Store(function(lanes.Load(x + index), values...), y + index);
   };
-  ForEachBroadcast(context, ScaleStrides(op), body, scales);
+  ForEachBroadcast(context, x, ScaleStrides(op), body, sources...);
 }
 
 HWY_INLINE FloatVector Factor(FloatVector scale, float qmax) {
@@ -42,21 +43,26 @@ HWY_INLINE FloatVector RoundHalvesAway(FloatVector x) {
 
 void Run(const AbsMaxQuantize& op, Context& context) {
   const float qmax = op.qmax;
-  if (op.round_type == 0) {
-    Map(op, context, [qmax](FloatVector x, FloatVector scale) {
-      return hn::Round(AtMost(AtLeast(hn::Mul(Factor(scale, qmax), x), Splat(-qmax - 1)), Splat(qmax)));
-    });
-  } else {
-    Map(op, context, [qmax](FloatVector x, FloatVector scale) {
-      return RoundHalvesAway(hn::Mul(Factor(scale, qmax), AtMost(AtLeast(x, hn::Neg(scale)), scale)));
-    });
-  }
+  const float* scales = CheckedScales(op.scale);
+  const Scratch<float> factors(context, op.scale.size());
+  ForEachVector(op.scale.size(), [&](int64_t index, auto lanes) {
+    lanes.Store(Factor(lanes.Load(scales + index), qmax), factors.data() + index);
+  });
+  const auto to_even = [qmax](FloatVector x, FloatVector factor) {
+    return hn::Round(AtMost(AtLeast(hn::Mul(factor, x), Splat(-qmax - 1)), Splat(qmax)));
+  };
+  const auto away = [](FloatVector x, FloatVector factor, FloatVector scale) {
+    return RoundHalvesAway(hn::Mul(factor, AtMost(AtLeast(x, hn::Neg(scale)), scale)));
+  };
+  op.round_type == 0 ? Map(op, context, to_even, factors.data())
+                     : Map(op, context, away, factors.data(), scales);
 }
 
 void Run(const AbsMaxDequantize& op, Context& context) {
-  const float qmax = op.qmax;
-  Map(op, context,
-      [qmax](FloatVector x, FloatVector scale) { return hn::Div(hn::Mul(x, scale), Splat(qmax)); });
+  const auto restore = [qmax = op.qmax](FloatVector x, FloatVector scale) {
+    return hn::Div(hn::Mul(x, scale), Splat(qmax));
+  };
+  Map(op, context, restore, CheckedScales(op.scale));
 }
 
 }  // namespace ortops::ORTOPS_ISA

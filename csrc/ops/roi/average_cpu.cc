@@ -12,8 +12,9 @@ namespace {
 // A variant, not a template parameter, so that the engine is compiled once.
 using Taps = std::variant<CellMeanTaps, AlignedTaps, DeformedTaps>;
 
-// A box's table is the room for a list of rows and of columns, all lists of rows, then all lists of columns.
-// There is a list for each row and column of bins or, where offsets move them, for each bin of each class.
+// A box's table is the room for a list of rows and of columns, all lists of rows, all lists of columns, and a
+// spare entry. There is a list for each row and column of bins or, where offsets move them, for each bin of
+// each class.
 class TapTables {
  public:
   using Entry = Tap;
@@ -33,18 +34,16 @@ class TapTables {
     return std::visit([](const auto& taps) { return taps.MostTaps(); }, taps_);
   }
   int64_t TableSize(const PlacedBox& box, const Planes& map) const {
-    return 2 + row_lists_ * Room(box, Down(box, map)) + column_lists_ * Room(box, Across(box, map));
+    return 3 + row_lists_ * Room(box, Down(box, map)) + column_lists_ * Room(box, Across(box, map));
   }
 
   void FillTable(const PlacedBox& box, const Planes& map, Tap* table) const {
     table[0].cell = Room(box, Down(box, map));
     table[1].cell = Room(box, Across(box, map));
-    const auto rows = [&](int64_t index) { return TapList(RowList(table, index), table[0].cell - 1); };
-    const auto columns = [&](int64_t index) { return TapList(ColumnList(table, index), table[1].cell - 1); };
     std::visit(
         [&](const auto& taps) {
-          taps.Fill(box, Down(box, map), rows);
-          taps.Fill(box, Across(box, map), columns);
+          taps.Fill(box, Down(box, map), {RowList(table, 0), table[0].cell});
+          taps.Fill(box, Across(box, map), {ColumnList(table, 0), table[1].cell});
         },
         taps_);
   }
@@ -250,7 +249,7 @@ void CountSamples(const DeformablePSRoiPool& op, const DeformedTaps& taps, const
     float* counts = op.top_count.as<float>() + first;
     for (int i = 0; i < grid.rows; ++i) {
       for (int j = 0; j < grid.columns; ++j) {
-        const auto shift = taps.ShiftOf(box.row, of_class, i, j);
+        const auto shift = taps.ShiftOf(box.row, of_class, i * grid.columns + j);
         counts[i * grid.columns + j] =
             counted(down.Shifted(i, shift.y), height) * counted(across.Shifted(j, shift.x), width);
       }
@@ -284,7 +283,8 @@ void AddShiftGradient(const DeformablePSRoiPoolGrad& op, bool vertical, const Gr
       for (int j = 0; j < grid.columns; ++j) {
         const float sum = *sums++;
         if (sum != 0)
-          dtrans[taps.PlaceOf(box.row, of_class, i, j)] += sum * factor;  // The factor may be infinite.
+          dtrans[taps.PlaceOf(box.row, of_class, i * grid.columns + j)] +=
+              sum * factor;  // The factor may be infinite.
       }
     }
   });

@@ -146,9 +146,11 @@ struct AlignedSamples {
     return first + (static_cast<float>(sample) + 0.5f) * step / static_cast<float>(count);
   }
 
+  ORTOPS_HD bool AllNear() const { return count <= 8 || !(step > 0); }
+
   // The samples that may count, found by bisection so that a huge box costs no more than the map.
   ORTOPS_HD Span Near(int size) const {
-    if (count <= 8 || !(step > 0)) return {0, count};
+    if (AllNear()) return {0, count};
     const int begin = FirstAbove(-2 * kMargin);
     return {begin, Lesser(FirstAbove(static_cast<float>(size) + kMargin), begin + 2 * size + 2048)};
   }

@@ -1,19 +1,10 @@
 // RoiPool and its gradient.
+#include "cpu/vector_math.h"
 #include "generated/roi.h"
 #include "ops/roi/walk.h"
 
 namespace ortops::ORTOPS_ISA {
 namespace {
-
-// The greater of the two, and `best` if `value` is NaN.
-template <class V>
-HWY_INLINE V KeepGreater(V best, V value) {
-#if HWY_ARCH_X86
-  return hn::Max(value, best);
-#else
-  return hn::IfThenElse(hn::Gt(value, best), value, best);
-#endif
-}
 
 // A box's table is the rows of each row of bins, then the columns of each column of bins.
 class BinSpans {
@@ -59,8 +50,8 @@ class MaxPooler : public BinSpans {
     const int64_t row_stride = cells.width * Block::kColumnStride;
     float* pairs = cells.At(cells.first_pair, 0);
     for (int64_t index = 0; index < (cells.first_pair - 1) * row_stride; index += kLanes) {
-      const FloatVector upper = KeepGreater(hn::Set(d, -FLT_MAX), hn::Load(d, cells.data + index));
-      hn::Store(KeepGreater(upper, hn::Load(d, cells.data + index + row_stride)), d, pairs + index);
+      const FloatVector upper = AtLeast(hn::Set(d, -FLT_MAX), hn::Load(d, cells.data + index));
+      hn::Store(AtLeast(upper, hn::Load(d, cells.data + index + row_stride)), d, pairs + index);
     }
   }
 
@@ -107,7 +98,7 @@ class MaxPooler : public BinSpans {
       for (int64_t cell = span.begin * Block::kColumnStride; cell != end; cell += Block::kColumnStride) {
         Unrolled<kRows>([&](int r) {
           Unrolled<Block::kVectors>(
-              [&](int v) { best[v] = KeepGreater(best[v], cells.Load(starts[r] + cell, v)); });
+              [&](int v) { best[v] = AtLeast(best[v], cells.Load(starts[r] + cell, v)); });
         });
       }
       Unrolled<Block::kVectors>([&](int v) { values.Store(bin, v, best[v]); });
@@ -186,8 +177,7 @@ class LinePooler : MaxPooler {
       for (int cell = rows.begin * planes.width + column; cell < rows.end * planes.width;
            cell += planes.width) {
         Unrolled<4>([&](int index) {
-          best[4 * four + index] =
-              KeepGreater(best[4 * four + index], hn::LoadN(d, first[index] + cell, count));
+          best[4 * four + index] = AtLeast(best[4 * four + index], LoadFirst(d, first[index] + cell, count));
         });
       }
     });
@@ -227,7 +217,7 @@ class ArgmaxPooler : public BinSpans {
         Unrolled<Block::kVectors>([&](int v) {
           const auto value = cells.Load(cells.At(row, column), v);
           where[v] = hn::IfThenElse(hn::Gt(value, best[v]), place, where[v]);
-          best[v] = KeepGreater(best[v], value);
+          best[v] = AtLeast(best[v], value);
         });
       }
     }

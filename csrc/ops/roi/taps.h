@@ -4,62 +4,10 @@
 // a cell merge, so 4 x 4 bilinear samples become about 3 x 3 taps. Operators differ only in their lists.
 #pragma once
 
-#include "ops/roi/schedule.h"
+#include "ops/roi/placed_boxes.h"
+#include "ops/roi/tap_lists.h"
 
 namespace ortops::ORTOPS_ISA {
-
-struct Tap {
-  int cell;
-  float weight;
-};
-
-// Taps by rising cell, in `capacity + 1` entries of a table. The first entry holds their number.
-class TapList {
- public:
-  TapList(Tap* entries, int capacity) : entries_(entries), capacity_(capacity) {}
-
-  void Assign(Span cells, float weight) {
-    const int count = entries_->cell = Lesser(cells.size(), capacity_);
-    for (int index = 0; index < count; ++index) entries_[1 + index] = {cells.begin + index, weight};
-  }
-  void Clear() { Assign({0, 0}, 0); }
-  void Poison(int size) { Assign({0, Lesser(size, 1)}, kNaN); }
-
-  // Takes the samples `which` that count, each with a weight of 1, or their slopes. Returns how many counted.
-  template <bool kSlopes = false, class Samples>
-  int AssignSamples(const Samples& samples, Span which, int size) {
-    const bool falling = samples[which.end - 1] < samples[which.begin];
-    int count = 0, counted = 0;
-    for (int index = 0; index < which.size(); ++index) {
-      const float point = samples[falling ? which.end - 1 - index : which.begin + index];
-      if (!Counts(point, size, Samples::kMargin)) continue;
-      ++counted;
-      const Sample sample = SampleAt(point, size);
-      if (!kSlopes || sample.high > sample.low) Add(count, sample.low, kSlopes ? -1 : 1 - sample.fraction);
-      if (sample.high > sample.low) Add(count, sample.high, kSlopes ? 1 : sample.fraction);
-    }
-    entries_->cell = count;
-    return counted;
-  }
-
-  void Divide(int divisor) {
-    const float factor = 1 / static_cast<float>(Greater(divisor, 1));
-    for (int index = 1; index <= entries_->cell; ++index) entries_[index].weight *= factor;
-  }
-
- private:
-  // As samples rise, only the last two taps can be met again.
-  void Add(int& count, int cell, float weight) {
-    if (count > 0 && cell <= entries_[count].cell) {
-      entries_[count - (cell < entries_[count].cell)].weight += weight;
-    } else if (count < capacity_) {
-      entries_[++count] = {cell, weight};
-    }
-  }
-
-  Tap* entries_;
-  int capacity_;
-};
 
 // One axis of one box.
 struct Axis {
@@ -83,12 +31,11 @@ class CellMeanTaps {
     return static_cast<int>(Clamp(Bins(axis).step + 4, 1, axis.size));
   }
 
-  template <class Lists>
-  void Fill(const PlacedBox&, const Axis& axis, const Lists& lists) const {
+  void Fill(const PlacedBox&, const Axis& axis, TapLists lists) const {
     const CellBins bins = Bins(axis);
     for (int bin = 0; bin < axis.bins; ++bin) {
       const Span cells = bins[bin];
-      lists(bin).Assign(cells, 1 / static_cast<float>(cells.size()));
+      lists.From(bin).Assign(cells, 1 / static_cast<float>(cells.size()));
     }
   }
 
@@ -113,13 +60,34 @@ struct AlignedTaps {
     return static_cast<int>(Clamp(2.0f * Bins(box, axis).samples + 1, 1, axis.size));
   }
 
-  template <class Lists>
-  void Fill(const PlacedBox& box, const Axis& axis, const Lists& lists) const {
+  HWY_FLATTEN void Fill(const PlacedBox& box, const Axis& axis, TapLists lists) const {
     const AlignedBins bins = Bins(box, axis);
-    for (int bin = 0; bin < axis.bins; ++bin) {
-      TapList list = lists(bin);
-      list.AssignSamples(bins[bin], bins[bin].Near(axis.size), axis.size);
-      list.Divide(bins.samples);
+    const int size = axis.size;
+    for (int first = 0; first < axis.bins; first += kLanes) {
+      const int count = Lesser(axis.bins - first, kLanes);
+      const auto merge = [&](int samples, const auto& points) {
+        TapMerger merger(lists.From(first), count, hn::Set(Ints(), bins.samples));
+        for (int index = 0; index < samples; ++index) {
+          merger.Add({[&](int lane) { return points(lane, index); }, size, AlignedSamples::kMargin}, false);
+        }
+        merger.Finish();
+      };
+      if (bins[0].AllNear()) {
+        merge(bins.samples, [&](int lane, int index) {
+          return bins[first + lane][bins.step < 0 ? bins.samples - 1 - index : index];
+        });
+        continue;
+      }
+      Span near[kLanes] = {};
+      int most = 0;
+      for (int lane = 0; lane < count; ++lane) {
+        near[lane] = bins[first + lane].Near(size);
+        most = Greater(most, near[lane].size());
+      }
+      merge(most, [&](int lane, int index) {
+        const float point = bins[first + lane][near[lane].begin + index];
+        return index < near[lane].size() ? point : kNaN;
+      });
     }
   }
 
@@ -144,8 +112,17 @@ class DeformedTaps {
         parts_(op.part_size[0] * op.part_size[1]),
         rows_(op.pooled_height),
         columns_(op.pooled_width) {
-    for (int i = 0; i < rows_; ++i) part_rows_.push_back(PartOf(i, rows_, op.part_size[0]) * op.part_size[1]);
-    for (int j = 0; j < columns_; ++j) part_columns_.push_back(PartOf(j, columns_, op.part_size[1]));
+    if (!trans_ || op.R == 0) return;
+    const int64_t padded = int64_t{rows_} * columns_ + kLanes;
+    for (auto* list : {&bin_rows_, &bin_columns_, &bin_parts_}) list->resize(padded);
+    for (int i = 0, bin = 0; i < rows_; ++i) {
+      for (int j = 0; j < columns_; ++j, ++bin) {
+        bin_rows_[bin] = i;
+        bin_columns_[bin] = j;
+        bin_parts_[bin] =
+            PartOf(i, rows_, op.part_size[0]) * op.part_size[1] + PartOf(j, columns_, op.part_size[1]);
+      }
+    }
   }
 
   int64_t classes() const { return classes_; }
@@ -156,24 +133,27 @@ class DeformedTaps {
     return static_cast<int>(Clamp(Lesser(MostTaps(), Bins(axis).step + 4), 1, axis.size));
   }
 
-  template <class Lists>
-  void Fill(const PlacedBox& box, const Axis& axis, const Lists& lists) const {
+  HWY_FLATTEN void Fill(const PlacedBox& box, const Axis& axis, TapLists lists) const {
     const DeformedBins bins = Bins(axis);
-    if (!trans_) {
-      for (int bin = 0; bin < axis.bins; ++bin) Assign(lists(bin), bins.Shifted(bin, 0), axis);
-      return;
-    }
-    for (int64_t of_class = 0, index = 0; of_class < classes_; ++of_class) {
-      for (int i = 0; i < rows_; ++i) {
-        for (int j = 0; j < columns_; ++j, ++index) {
-          const Shift shift = ShiftOf(box.row, of_class, i, j);
-          if (shift.finite()) {
-            Assign(lists(index), axis.vertical ? bins.Shifted(i, shift.y) : bins.Shifted(j, shift.x), axis);
-          } else {
-            lists(index).Poison(use_ == Use::kScatter ? 0 : axis.size);
+    const int64_t count = trans_ ? int64_t{rows_} * columns_ : axis.bins;
+    const int* bin_of = (axis.vertical ? bin_rows_ : bin_columns_).data();
+    for (int64_t of_class = 0; of_class < classes_; ++of_class, lists = lists.From(count)) {
+      const float* shifts = trans_ ? trans_ + (box.row * classes_ + of_class) * 2 * parts_ : nullptr;
+      for (int64_t first = 0; first < count; first += kLanes) {
+        float starts[kLanes];
+        if (trans_) {
+          const float* along = shifts + axis.vertical * parts_;
+#pragma GCC unroll 1
+          for (int lane = 0; lane < kLanes; ++lane) {
+            starts[lane] =
+                bins.Shifted(bin_of[first + lane], along[bin_parts_[first + lane]] * trans_std_).first;
           }
+        } else {
+          for (int lane = 0; lane < kLanes; ++lane) starts[lane] = bins.Shifted(first + lane, 0).first;
         }
+        Merge(lists.From(first), Lesser<int64_t>(count - first, kLanes), starts, bins.spacing, axis);
       }
+      if (trans_) MarkUnshiftable(box, of_class, axis, lists);
     }
   }
 
@@ -183,24 +163,45 @@ class DeformedTaps {
   };
 
   // The element of trans that shifts a bin across; the one that shifts it down is parts() further on.
-  int64_t PlaceOf(int64_t row, int64_t of_class, int i, int j) const {
-    return (row * classes_ + of_class) * 2 * parts_ + part_rows_[i] + part_columns_[j];
+  int64_t PlaceOf(int64_t row, int64_t of_class, int64_t bin) const {
+    return (row * classes_ + of_class) * 2 * parts_ + bin_parts_[bin];
   }
   int64_t parts() const { return parts_; }
 
-  Shift ShiftOf(int64_t row, int64_t of_class, int i, int j) const {
+  Shift ShiftOf(int64_t row, int64_t of_class, int64_t bin) const {
     if (!trans_) return {0, 0};
-    const float* shift = trans_ + PlaceOf(row, of_class, i, j);
+    const float* shift = trans_ + PlaceOf(row, of_class, bin);
     return {shift[0] * trans_std_, shift[parts_] * trans_std_};
   }
 
   DeformedBins Bins(const Axis& axis) const { return DeformableBins(axis.box, scale_, axis.bins, samples_); }
 
  private:
-  void Assign(TapList list, const DeformedSamples& samples, const Axis& axis) const {
+  // `starts` has the first sample of each bin.
+  void Merge(TapLists lists, int count, const float* starts, float spacing, const Axis& axis) const {
+    const int size = axis.size, samples = samples_;
+    const auto at = [&](int index) {
+      const auto point = [&](int lane) { return DeformedSamples{starts[lane], spacing, samples}[index]; };
+      return LaneSamples(point, size, DeformedSamples::kMargin);
+    };
+    IntVector counted = hn::Zero(Ints());
+    for (int index = 0; index < samples; ++index)
+      counted = hn::Sub(counted, hn::VecFromMask(Ints(), at(index).counts));
     const bool slopes = use_ == (axis.vertical ? Use::kSlopesDown : Use::kSlopesAcross);
-    list.Divide(slopes ? list.AssignSamples<true>(samples, {0, samples_}, axis.size)
-                       : list.AssignSamples<false>(samples, {0, samples_}, axis.size));
+    TapMerger merger(lists, count, counted);
+    for (int index = 0; index < samples; ++index) merger.Add(at(index), slopes);
+    merger.Finish();
+  }
+
+  // A bin whose shift is not finite gives NaN, and takes no gradient.
+  void MarkUnshiftable(const PlacedBox& box, int64_t of_class, const Axis& axis, TapLists lists) const {
+    const float* shifts = trans_ + (box.row * classes_ + of_class) * 2 * parts_;
+    int faults = 0;
+    for (int64_t index = 0; index < 2 * parts_; ++index) faults |= !IsFinite(shifts[index] * trans_std_);
+    for (int64_t bin = 0; faults && bin < int64_t{rows_} * columns_; ++bin) {
+      if (ShiftOf(box.row, of_class, bin).finite()) continue;
+      lists.From(bin).Assign({0, use_ != Use::kScatter && axis.size > 0}, kNaN);
+    }
   }
 
   const float* trans_;
@@ -209,7 +210,7 @@ class DeformedTaps {
   int samples_;
   int64_t classes_, parts_;
   int rows_, columns_;
-  std::vector<int> part_rows_, part_columns_;
+  std::vector<int> bin_rows_, bin_columns_, bin_parts_;  // For each bin, padded by a vector.
 };
 
 }  // namespace ortops::ORTOPS_ISA

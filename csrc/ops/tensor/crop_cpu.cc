@@ -30,23 +30,64 @@ HWY_INLINE void WithRowCopier(int64_t length, const Use& use) {
   use([last = length - kPiece](const uint8_t* from, uint8_t* to) {
     CopyPiece<kPiece>(from, to);
     if constexpr (kPiece == sizeof(FloatVector)) {
-      const int64_t aligned = kPiece - reinterpret_cast<uintptr_t>(to) % kPiece;
+      const int64_t aligned = kPiece - reinterpret_cast<uintptr_t>(from) % kPiece;
       for (int64_t at = aligned; at < last; at += kPiece) CopyPiece<kPiece>(from + at, to + at);
     }
     CopyPiece<kPiece>(from + last, to + last);
   });
 }
 
+// Moves several rows with one shuffle where they lie close together, as when RGBA becomes RGB.
+template <bool kGather>
+class NarrowRows {
+ public:
+  explicit NarrowRows(const Strides& strides) : length_(strides.sizes[0]), step_(strides.steps[1]) {
+    if (strides.rank < 2 || (length_ | step_) % 4 != 0 || 3 * step_ > kBytes) return;
+    rows_ = kBytes / step_;
+    for (int row = 0, length = length_ / 4, step = step_ / 4; row < rows_; ++row) {
+      for (int column = 0; column < length; ++column) {
+        const int dense = row * length + column, strided = row * step + column;
+        sources_[kGather ? dense : strided] = kGather ? strided : dense;
+        kept_[kGather ? dense : strided] = -1;
+      }
+    }
+  }
+
+  // Takes all but the last few of `count` rows. The lanes left over are zeros, and land in the gaps or on
+  // rows that are still to come.
+  HWY_INLINE void Move(const uint8_t*& from, uint8_t*& to, int64_t& count) const {
+    if (rows_ == 0) return;
+    const hn::Repartition<uint8_t, Ints> bytes;
+    const auto lookup = hn::IndicesFromVec(Ints(), hn::LoadU(Ints(), sources_));
+    const IntVector kept = hn::LoadU(Ints(), kept_);
+    const int64_t rows = rows_, length = length_, step = step_;
+    for (; count * length >= kBytes; count -= rows) {
+      const IntVector moved = hn::TableLookupLanes(hn::BitCast(Ints(), hn::LoadU(bytes, from)), lookup);
+      hn::StoreU(hn::BitCast(bytes, hn::And(moved, kept)), bytes, to);
+      from += rows * (kGather ? step : length);
+      to += rows * (kGather ? length : step);
+    }
+  }
+
+ private:
+  static constexpr int64_t kBytes = sizeof(IntVector);
+
+  int64_t length_, step_, rows_ = 0;
+  int32_t sources_[kLanes] = {}, kept_[kLanes] = {};
+};
+
 // Copies the window's bytes from `begin` to `end`: out of the whole tensor with kGather, and into it without.
 template <bool kGather>
 HWY_FLATTEN void CopyWindow(const WindowBytes& window, int64_t begin, int64_t end, const uint8_t* from,
                             uint8_t* to) {
   const int64_t start = window.start, length = window.strides.sizes[0];
+  const NarrowRows<kGather> narrow(window.strides);
   WithRowCopier(length, [&](const auto copy) {
     ForEachRows(window.strides, begin, end, [&](Rows rows) {
       const uint8_t* source = from + (kGather ? start + rows.strided : rows.dense);
       uint8_t* target = to + (kGather ? rows.dense : start + rows.strided);
       if (rows.length != length) return void(std::copy_n(source, rows.length, target));
+      if (rows.count >= 2 * kLanes) narrow.Move(source, target, rows.count);
       HWY_UNROLL(4)
       for (; rows.count > 0; --rows.count) {
         copy(source, target);

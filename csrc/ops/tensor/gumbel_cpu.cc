@@ -131,23 +131,44 @@ struct Sampler {
   }
 };
 
-template <class Block>
-HWY_FLATTEN void Backward(const Block block, const float* dy, const float* soft, float temperature,
-                          float* dx) {
-  PerGroup means;
-  block.Fold(means, Splat(0), kAdd, [&](Place place, auto lanes) {
-    PrefetchAhead(dx + place.offset, 0);
-    return hn::Mul(lanes.Load(dy + place.offset), lanes.Load(soft + place.offset));
-  });
-  const FloatVector scale = Splat(Reciprocal(temperature));
-  block.ForEach([&](Place place, auto lanes) {
-    // Memory would stand idle while this pass works in the cache.
-    PrefetchAhead(dy + place.offset, block.distance());
-    PrefetchAhead(soft + place.offset, block.distance());
-    const FloatVector centred = hn::Sub(lanes.Load(dy + place.offset), means[place.group]);
-    lanes.Store(hn::Mul(hn::Mul(lanes.Load(soft + place.offset), centred), scale), dx + place.offset);
-  });
-}
+struct Backward {
+  const float *dy, *soft;
+  float* dx;
+  float scale;
+  bool long_rows, outgrows_cache;
+
+  HWY_FLATTEN void operator()(const PackedBlock block) const {
+    const Backward self = *this;  // A local copy stays in registers across stores.
+    if (!long_rows)
+      return outgrows_cache ? self.Run<true>(block, block.size() * sizeof(float)) : self.Run(block);
+    for (int64_t row = 0; row < block.count; ++row)
+      self.Run(LongRow{dy, block.start + row * block.length, block.length});
+  }
+
+  // With few classes memory can follow every row at once, so each column is finished in one visit.
+  HWY_FLATTEN void operator()(const ColumnBlock block) const {
+    const Backward self = *this;
+    if (block.classes > 8) return self.Run(block);
+    if (outgrows_cache) return block.ForEachColumnVector([&](auto column) { self.Run<true>(column, 1024); });
+    block.ForEachColumnVector([&](auto column) { self.Run(column); });
+  }
+
+  // With kPrefetch, the second pass asks for the inputs that lie `ahead` bytes on.
+  template <bool kPrefetch = false, class Block>
+  void Run(const Block& block, uintptr_t ahead = 0) const {
+    PerGroup means;
+    block.Fold(means, Splat(0), kAdd, [&](Place place, auto lanes) {
+      if (kPrefetch) PrefetchAhead(dx + place.offset);
+      return hn::Mul(lanes.Load(dy + place.offset), lanes.Load(soft + place.offset));
+    });
+    block.ForEach([&](Place place, auto lanes) {
+      if (kPrefetch) PrefetchAhead(dy + place.offset, ahead), PrefetchAhead(soft + place.offset, ahead);
+      const FloatVector centred = hn::Sub(lanes.Load(dy + place.offset), means[place.group]);
+      lanes.Store(hn::Mul(hn::Mul(lanes.Load(soft + place.offset), centred), Splat(scale)),
+                  dx + place.offset);
+    });
+  }
+};
 
 }  // namespace
 
@@ -159,9 +180,11 @@ void Run(const GumbelSoftmax& op, Context& context) {
 
 void Run(const GumbelSoftmaxGrad& op, Context& context) {
   if (op.dy.size() == 0) return;
-  ForEachBlock(context, {op.S, op.axis}, [&](const auto& block) {
-    Backward(block, op.dy.as<float>(), op.soft.as<float>(), op.temperature, op.dx.as<float>());
-  });
+  const ClassLayout layout(op.S, op.axis);
+  const bool long_rows = layout.inner == 1 && layout.classes >= 256, outgrows_cache = op.dy.size() > 1 << 20;
+  ForEachBlock(context, layout,
+               Backward{op.dy.as<float>(), op.soft.as<float>(), op.dx.as<float>(), Reciprocal(op.temperature),
+                        long_rows, outgrows_cache});
 }
 
 }  // namespace ortops::ORTOPS_ISA

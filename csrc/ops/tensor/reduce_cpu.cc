@@ -115,13 +115,6 @@ class Reducer {
     return lanes.Pad(Read(lanes, from), Start());
   }
 
-  // Lane i gets lane i + `by`, cyclically.
-  static HWY_INLINE V Rotate(V vector, int64_t by) {
-    const hn::RebindToSigned<D> indices;
-    const auto sources = hn::And(hn::Iota(indices, by), hn::Set(indices, kWidth - 1));
-    return hn::TableLookupLanes(vector, hn::IndicesFromVec(D(), sources));
-  }
-
   // Aligned loads are a quarter faster. They only rotate the ring of lanes that `totals` forms, and halving
   // that ring pairs the same lanes however it is rotated, so the result does not depend on the address.
   static HWY_INLINE V JoinLongRun(const In* from, int64_t length) {
@@ -188,7 +181,7 @@ class Reducer {
       const int64_t count = std::min(kWidth, end - index);
       for (int64_t run = 0; run < count; ++run, cursor.Advance())
         totals[run] = JoinRun(cursor.data, cursor.length());
-      hn::StoreN(JoinLanes<kWidth>([&](int run) { return totals[run]; }), D(), y + index, count);
+      StoreFirst(JoinLanes<kWidth>([&](int run) { return totals[run]; }), D(), y + index, count);
     }
   }
 
@@ -206,7 +199,7 @@ class Reducer {
       V total = rows = Fold::Join(rows, ReadFirst(left, from));
       for (int64_t lane = inner; lane < step; lane += inner)
         total = Fold::Join(total, rows = Rotate(rows, inner));
-      hn::StoreN(total, D(), y + index * inner, inner);
+      StoreFirst(total, D(), y + index * inner, inner);
     }
   }
 
@@ -296,17 +289,18 @@ void ExtremeGrad(const ReduceGrad& op, Context& context, AxisSet reduced) {
     PrefetchAhead(dx + index, 4096);
     lanes.Store(hn::IfThenElseZero(hn::Eq(lanes.Load(x + index), extreme), share), dx + index);
   };
-  if (op.ties == ReduceGrad::Ties::kAll) return ForEachBroadcast(context, strides, give, extremes.data(), dy);
+  if (op.ties == ReduceGrad::Ties::kAll)
+    return ForEachBroadcast(context, x, strides, give, extremes.data(), dy);
 
   // dx holds a 1 for each tie until they are counted.
   const auto mark = [=](int64_t index, auto lanes, FloatVector extreme) {
     give(index, lanes, extreme, Splat(1));
   };
-  ForEachBroadcast(context, strides, mark, extremes.data());
+  ForEachBroadcast(context, x, strides, mark, extremes.data());
   const Scratch<float> shares(context, op.dy.size());
   RunPlan<Sum>(context, {op.S, reduced}, dx, shares.data());
   std::transform(dy, dy + op.dy.size(), shares.data(), shares.data(), std::divides<>());
-  ForEachBroadcast(context, strides, give, extremes.data(), shares.data());
+  ForEachBroadcast(context, x, strides, give, extremes.data(), shares.data());
 }
 
 }  // namespace
@@ -323,11 +317,16 @@ void Run(const ReduceGrad& op, Context& context) {
   const AxisSet reduced = ReducedAxes(op.axes, op.S.size());
   if (op.reduction == ReduceGrad::Reduction::kMax) return ExtremeGrad<Extreme<true>>(op, context, reduced);
   if (op.reduction == ReduceGrad::Reduction::kMin) return ExtremeGrad<Extreme<false>>(op, context, reduced);
-  const float count = op.reduction == ReduceGrad::Reduction::kMean ? op.x.size() / op.dy.size() : 1;
-  const auto spread = [count, dx = op.dx.as<float>()](int64_t index, auto lanes, FloatVector dy) {
-    lanes.Store(hn::Div(dy, Splat(count)), dx + index);
+  float* dx = op.dx.as<float>();
+  const auto spread = [&](auto share_of) {
+    const auto give = [=](int64_t index, auto lanes, FloatVector dy) {
+      lanes.Store(share_of(dy), dx + index);
+    };
+    ForEachBroadcast(context, dx, BroadcastStrides(op.S, reduced), give, op.dy.as<float>());
   };
-  ForEachBroadcast(context, BroadcastStrides(op.S, reduced), spread, op.dy.as<float>());
+  if (op.reduction == ReduceGrad::Reduction::kSum) return spread([](FloatVector dy) { return dy; });
+  const float count = op.x.size() / op.dy.size();
+  spread([count](FloatVector dy) { return hn::Div(dy, Splat(count)); });
 }
 
 }  // namespace ortops::ORTOPS_ISA

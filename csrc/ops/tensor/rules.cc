@@ -1,5 +1,5 @@
 // The shape rules that no pattern describes, and the planning that every device shares.
-#include <random>
+#include <sys/random.h>
 
 #include "core/checks.h"
 #include "ops/tensor/reduction.h"
@@ -111,8 +111,9 @@ WindowBytes::WindowBytes(const Tensor& whole, const Window& window) {
 }
 
 uint64_t FirstCounter(const std::optional<int64_t>& seed, uint64_t run_index) {
-  thread_local std::random_device entropy;
-  const uint64_t key = seed ? *seed : std::uniform_int_distribution<uint64_t>()(entropy);
+  // Not std::random_device, which takes many microseconds on AMD's processors.
+  uint64_t key = seed.value_or(0);
+  if (!seed && getentropy(&key, sizeof(key)) != 0) throw std::runtime_error("no random seed is to be had");
   return Scramble(Scramble(key + kCounterStep) + run_index * kCounterStep);
 }
 

@@ -4,7 +4,6 @@
 // vector for each, in which every lane has the value of its own slice. Both kinds of block offer:
 //
 //   groups(), size()                 how many groups and elements it has
-//   distance()                       the bytes from an element to its like in the next block
 //   ForEachElement(body)             body(offset, lanes), with vectors as full as they can be
 //   ForEach(body)                    body(place, lanes)
 //   Fold(totals, first, join, term)  joins term(place, lanes) over each slice
@@ -27,13 +26,56 @@ struct Place {
   IntVector classes;  // Each lane's index along the class axis.
 };
 
+// One long slice along the innermost axis, with vectors aligned to `array`.
+struct LongRow {
+  const float* array;
+  int64_t start, length;
+
+  template <class Body>
+  HWY_INLINE void ForEach(const Body& body) const {
+    ForEachAlignedVector(array, start, start + length, [&](int64_t offset, auto lanes) {
+      body(Place{offset, 0, hn::Iota(Ints(), offset - start)}, lanes);
+    });
+  }
+
+  // The total turns with the alignment, so that the result does not depend on the address.
+  template <class Join, class Term>
+  HWY_INLINE void Fold(PerGroup& totals, FloatVector first, const Join& join, const Term& term) const {
+    FloatVector total = first;
+    ForEach([&](Place place, auto lanes) {
+      total = join(total, lanes.Pad(term(place, lanes), first));
+      if (lanes.count < kLanes) total = Rotate(total, lanes.count);
+    });
+    for (int distance = kLanes / 2; distance > 0; distance /= 2) total = join(total, Rotate(total, distance));
+    totals[0] = total;
+  }
+};
+
+// One vector of columns, which is a single group.
+template <class Lanes>
+struct ColumnVector {
+  int64_t start, classes, inner;
+  Lanes lanes;
+
+  template <class Body>
+  HWY_INLINE void ForEach(const Body& body) const {
+    for (int64_t row = 0; row < classes; ++row)
+      body(Place{start + row * inner, 0, hn::Set(Ints(), row)}, lanes);
+  }
+
+  template <class Join, class Term>
+  HWY_INLINE void Fold(PerGroup& totals, FloatVector total, const Join& join, const Term& term) const {
+    ForEach([&](Place place, auto) { total = join(total, term(place, lanes)); });
+    totals[0] = total;
+  }
+};
+
 // For an inner axis of more than half a vector. A group is one vector of columns, walked down the classes.
 struct ColumnBlock {
   int64_t start, width, classes, inner;
   int64_t outers;  // More than one only if `width` is all of `inner`.
 
   int64_t groups() const { return outers * CeilDiv<int64_t>(width, kLanes); }
-  int64_t distance() const { return (width == inner ? size() : width) * sizeof(float); }
   int64_t size() const { return outers * classes * width; }
 
   template <class Body>
@@ -53,6 +95,15 @@ struct ColumnBlock {
           body(Place{offset + column, first_group + column / kLanes, hn::Set(Ints(), row)}, lanes);
         });
       }
+    }
+  }
+
+  template <class Task>
+  HWY_INLINE void ForEachColumnVector(const Task& task) const {
+    for (int64_t outer = 0, offset = start; outer < outers; ++outer, offset += classes * inner) {
+      ForEachVector(width, [&](int64_t column, auto lanes) {
+        task(ColumnVector<decltype(lanes)>{offset + column, classes, inner, lanes});
+      });
     }
   }
 
@@ -99,7 +150,6 @@ struct PackedBlock {
   Packing packing;
 
   int64_t groups() const { return count; }
-  int64_t distance() const { return size() * sizeof(float); }
   int64_t size() const { return count * length; }
 
   template <class Body>
