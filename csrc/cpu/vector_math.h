@@ -5,12 +5,17 @@
 
 namespace ortops::ORTOPS_ISA {
 
-// The coefficients run from the highest power down.
-template <class... Rest>
-HWY_INLINE FloatVector Polynomial(FloatVector x, float first, Rest... rest) {
-  FloatVector sum = Splat(first);
-  ((sum = hn::MulAdd(sum, x, Splat(rest))), ...);
-  return sum;
+// The coefficients run from the highest power down. Even and odd powers make two chains of half the length.
+template <class... Coefficients>
+HWY_INLINE FloatVector Polynomial(FloatVector x, Coefficients... list) {
+  const float coefficients[] = {list...};
+  constexpr int kCount = sizeof...(list);
+  const FloatVector square = hn::Mul(x, x);
+  FloatVector sums[2] = {Splat(coefficients[0]), Splat(coefficients[1])};
+  Unrolled<kCount - 2>([&](int index) {
+    sums[index % 2] = hn::MulAdd(sums[index % 2], square, Splat(coefficients[index + 2]));
+  });
+  return hn::MulAdd(sums[kCount % 2], x, sums[1 - kCount % 2]);
 }
 
 // `x`, or `low` if that is greater: NaN only if `x` is. Highway leaves open what Max makes of NaN, but on x86

@@ -19,13 +19,19 @@ class BoxList {
 
   void Add(const SizedBox& box) {
     const int lane = size_++ % kLanes;
+    if (size_ == 1) blocks_.reserve(32 / kLanes);
     if (lane == 0) blocks_.emplace_back();
+    // Whole vectors, because the next candidate's loads would wait for a store of one lane.
+    const auto mine = hn::RebindMask(Floats(), hn::Eq(hn::Iota(Ints(), 0), hn::Set(Ints(), lane)));
+    const auto put = [&](float value, float* lanes) {
+      hn::Store(hn::IfThenElse(mine, hn::Set(Floats(), value), hn::Load(Floats(), lanes)), Floats(), lanes);
+    };
     Block& block = blocks_.back();
-    block.x1[lane] = box.x1;
-    block.y1[lane] = box.y1;
-    block.x2[lane] = box.x2;
-    block.y2[lane] = box.y2;
-    block.area[lane] = box.area;
+    put(box.x1, block.x1);
+    put(box.y1, block.y1);
+    put(box.x2, block.x2);
+    put(box.y2, block.y2);
+    put(box.area, block.area);
   }
 
   SizedBox operator[](int index) const {

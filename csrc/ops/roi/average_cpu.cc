@@ -269,23 +269,19 @@ void AddShiftGradient(const DeformablePSRoiPoolGrad& op, bool vertical, const Gr
   const DeformedTaps& taps = std::get<DeformedTaps>(held);
   const Scratch<float> slopes(context, op.dy.size());
   Average(held, grid, boxes, &op.x, slopes.data(), context);
-  const int64_t bins = grid.bins();
+  const int64_t bins = grid.bins(), per_class = grid.channels / grid.classes * bins;
   ForEachClass(grid, boxes, context, [&](const PlacedBox& box, int64_t of_class, int64_t first) {
     const float* HWY_RESTRICT dy = op.dy.as<float>() + first;
     float* sums = slopes.data() + first;
     for (int64_t bin = 0; bin < bins; ++bin) sums[bin] *= dy[bin];
-    for (int64_t other = bins; other < grid.channels / grid.classes * bins; other += bins) {
+    for (int64_t other = bins; other < per_class; other += bins) {
       for (int64_t bin = 0; bin < bins; ++bin) sums[bin] += sums[other + bin] * dy[other + bin];
     }
     const float factor = op.trans_std * taps.Bins({vertical ? box.box.y : box.box.x, 1, 1, vertical}).length;
     float* dtrans = op.dtrans.as<float>() + vertical * taps.parts();
-    for (int i = 0; i < grid.rows; ++i) {
-      for (int j = 0; j < grid.columns; ++j) {
-        const float sum = *sums++;
-        if (sum != 0)
-          dtrans[taps.PlaceOf(box.row, of_class, i * grid.columns + j)] +=
-              sum * factor;  // The factor may be infinite.
-      }
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      // The factor may be infinite.
+      if (sums[bin] != 0) dtrans[taps.PlaceOf(box.row, of_class, bin)] += sums[bin] * factor;
     }
   });
 }

@@ -70,15 +70,22 @@ struct Sampler {
 
   template <class Block>
   void WriteNoisyLogits(const Block& block) const {
-    if (!uniform) {
-      return block.ForEachElement([&](int64_t offset, auto lanes) {
-        lanes.Store(AddNoise(lanes.Load(x + offset), DrawUniforms(first_counter, offset)), work() + offset);
+    // In one loop the steps would form a chain too long for the processor to overlap with the next.
+    float* const noise = work();
+    const auto step = [&](const auto& value_at) {
+      block.ForEachElement(
+          [&](int64_t offset, auto lanes) { lanes.Store(value_at(offset, lanes), noise + offset); });
+    };
+    if (uniform) {
+      step([&](int64_t offset, auto lanes) {
+        return AtMost(AtLeast(lanes.Load(uniform + offset), Splat(kLeastUniform)), Splat(kGreatestUniform));
       });
+    } else {
+      step([&](int64_t offset, auto) { return DrawUniforms(first_counter, offset); });
     }
-    block.ForEachElement([&](int64_t offset, auto lanes) {
-      const FloatVector u =
-          AtMost(AtLeast(lanes.Load(uniform + offset), Splat(kLeastUniform)), Splat(kGreatestUniform));
-      lanes.Store(hn::IfThenElse(hn::IsNaN(u), u, AddNoise(lanes.Load(x + offset), u)), work() + offset);
+    step([&](int64_t offset, auto lanes) {
+      const FloatVector u = lanes.Load(noise + offset);
+      return hn::IfThenElse(hn::IsNaN(u), u, AddNoise(lanes.Load(x + offset), u));
     });
   }
 

@@ -102,6 +102,15 @@ struct ThreeQuartersPower {
   }
 };
 
+// The same for d^-1/2, from one estimate.
+struct HalfPower {
+  HWY_INLINE FloatVector operator()(FloatVector d) const {
+    const FloatVector half = hn::ApproximateReciprocalSqrt(d);
+    const FloatVector error = hn::NegMulAdd(hn::Mul(d, half), half, Splat(1));
+    return hn::Mul(half, Polynomial(error, 0.375f, 0.5f, 1.0f));
+  }
+};
+
 // For divisors that are zero, negative, infinite or NaN. The other lanes keep the fast result.
 [[gnu::cold]] HWY_NOINLINE FloatVector MendPower(FloatVector power, FloatVector d, float beta) {
   float divisors[kLanes], powers[kLanes];
@@ -139,6 +148,7 @@ void WithNormaliser(const Op& op, const Body& body) {
     body(Normaliser<decltype(power)>{op.C, op.S.Product(), op.before, op.size - 1 - op.before, op.alpha,
                                      op.beta, op.k, power});
   };
+  if (op.beta == 0.5f) return use(HalfPower{});
   op.beta == 0.75f ? use(ThreeQuartersPower{}) : use(AnyPower{op.beta});
 }
 
