@@ -16,13 +16,13 @@ Attributes = Mapping[str, Any]
 Shape = tuple[int, int, int]  # Images, classes and boxes.
 
 
-def _boxes_and_scores(rng: np.random.Generator, shape: Shape, data: str) -> Arrays:
+def _boxes_and_scores(rng: np.random.Generator, shape: Shape, data: str, side: float = 640) -> Arrays:
     batch, classes, count = shape
     objects = 30 if data == "scene" else count
     owners = np.arange(count) if objects == count else rng.integers(0, objects, count)
     sides = np.exp(rng.uniform(np.log(16), np.log(320), (batch, objects, 1)))[:, owners]
     errors = rng.normal(0, 1, (batch, count, 4)) * rng.uniform(0.02, 0.6, (batch, count, 1))
-    centres = rng.uniform(0, 640, (batch, objects, 2))[:, owners] + errors[..., :2] * sides
+    centres = rng.uniform(0, side, (batch, objects, 2))[:, owners] + errors[..., :2] * sides
     sides = sides * np.exp(errors[..., 2:])
     logits = rng.normal(0, 1, shape)
     if data == "scene":
@@ -164,9 +164,11 @@ def _torchvision_nms(inputs: Arrays, a: Attributes, threads: int) -> Runner:
     return in_torch(lambda *tensors: function(*tensors, 0.5), arrays, threads)
 
 
-def torchvision_nms(count: int, groups: int, data: str) -> Workload:
+def torchvision_nms(count: int, groups: int, data: str, side: float = 640) -> Workload:
     def make_inputs(rng: np.random.Generator) -> Arrays:
-        inputs = _boxes_and_scores(rng, (1, 1, count), data) | {"iou_threshold": np.array([0.5], np.float32)}
+        inputs = _boxes_and_scores(rng, (1, 1, count), data, side) | {
+            "iou_threshold": np.array([0.5], np.float32)
+        }
         return inputs | ({"groups": rng.integers(0, groups, (1, count))} if groups > 1 else {})
 
     name, peers = f"GreedyNms {data} {count} boxes in {groups} groups", {"torch": _torchvision_nms}

@@ -240,6 +240,7 @@ def _sweep(op: str, seed: int) -> Workload:
     return pooling(op, f"{bins}×{bins}", shape, between(2, 600), bins, 1 / 16, **more)
 
 
+OPS = list(_PEERS)
 SMALL, RFCN, VGG16 = (5, 128, 64, 64), (1, 3969, 38, 63), (1, 512, 38, 50)
 
 WORKLOADS = [
@@ -275,5 +276,5 @@ WORKLOADS = [
     pooling("RoiPoolGrad", "small", SMALL, 16, 8, 1 / 4),
     pooling("PSRoiPoolGrad", "small", SMALL, 16, 8, 1 / 4),
     pooling("DeformablePSRoiPoolGrad", "C4", (1, 256, 50, 84), 128, 7, 1 / 16),
-    *(_sweep(op, seed) for op in _PEERS for seed in range(30)),
+    *(_sweep(op, seed) for op in OPS for seed in range(30)),
 ]

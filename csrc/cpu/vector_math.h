@@ -1,4 +1,4 @@
-// Logarithms and powers in base 2, within 3e-7 relative. They have no division, unlike Highway's.
+// Logarithms and powers in base 2, within 4e-7 relative. They have no division, unlike Highway's.
 #pragma once
 
 #include "cpu/vectors.h"

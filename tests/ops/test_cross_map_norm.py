@@ -31,7 +31,7 @@ def test_trailing_axes_are_only_positions(backend):
     assert len({y.tobytes() for y in results}) == 1
 
 
-@pytest.mark.parametrize("beta", [0.75, 0.6])
+@pytest.mark.parametrize("beta", [0.75, 0.5, 0.6])
 @pytest.mark.parametrize("outlier", [1e15, np.inf, np.nan])
 def test_an_outlier_affects_only_its_own_windows(backend, outlier, beta):
     x = normal(np.random.default_rng(0), 1, 12, 5)
@@ -41,14 +41,14 @@ def test_an_outlier_affects_only_its_own_windows(backend, outlier, beta):
     assert np.argwhere(changed).tolist() == [[0, 3, 2], [0, 4, 2], [0, 5, 2]]
 
 
-@pytest.mark.parametrize("beta", [0.75, 0.6, 1.0, 2.0, 0.0])
+@pytest.mark.parametrize("beta", [0.75, 0.5, 0.6, 1.0, 2.0, 0.0])
 @pytest.mark.parametrize("k", [0.0, -1.5])
 def test_divisors_that_are_not_positive(backend, k, beta):
     x = np.float32([[[0, 1, 2, -1, 0]]])
     backend.check(call("CrossMapNorm", x=x, alpha=1.0, beta=beta, k=k))
 
 
-@pytest.mark.parametrize("beta", [0.75, 0.6])
+@pytest.mark.parametrize("beta", [0.75, 0.5, 0.6])
 def test_powers_are_accurate_over_the_whole_range(backend, beta):
     x = np.geomspace(1e-18, 1e18, 5000, dtype=np.float32).reshape(1, 1, -1)
     backend.check(call("CrossMapNorm", x=x, alpha=1.0, beta=beta, k=0.0), rtol=1e-5, atol=0)

@@ -28,6 +28,7 @@ void Select(const GreedyNms& op, const Selection& selection, int64_t list, Suppr
   const size_t most_rows = rows.size() + selection.most_kept;
   for (Key key; rows.size() < most_rows && ranking.Next(key);) {
     const int64_t box = image * op.M + PositionOf(key);
+    __builtin_prefetch(op.boxes.as<Corners>() + image * op.M + PositionOf(ranking.upcoming()));
     Suppressor& rivals = op.groups
                              ? groups.try_emplace(op.groups.as<int64_t>()[box], selection.rule).first->second
                              : ungrouped;

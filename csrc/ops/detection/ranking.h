@@ -26,6 +26,9 @@ class Ranking {
     return true;
   }
 
+  // After Next, a key that is soon to come, for prefetching.
+  Key upcoming() const { return keys_[Lesser(next_ + 8, count_ - 1)]; }
+
  private:
   bool Refill();
 

@@ -79,7 +79,7 @@ class BoxList {
 // Greedy suppression among candidates that are offered best first.
 //
 // Boxes that overlap by more than the threshold have nearby centres. Once many are kept, they are therefore
-// filed in upright strips, and a candidate meets only the strips within its reach.
+// filed in the cells of a grid, and a candidate meets only the cells within its reach.
 class Suppressor {
  public:
   explicit Suppressor(const OverlapRule& rule) : rule_(rule) {}
@@ -92,16 +92,27 @@ class Suppressor {
  private:
   static constexpr int kFirstFiling = 32 * kLanes;
 
+  // Equal steps along one axis. The first and the last have no outer bound.
+  struct Ruler {
+    float origin = 0, steps_per_unit = 0;
+    int steps = 1;
+
+    // Never falls as `position` rises.
+    int StepAt(float position) const {
+      return Lesser(Greater(0.0f, (position - origin) * steps_per_unit), steps - 1.0f);
+    }
+  };
+
   bool Suppresses(const BoxList& kept, const SizedBox& box) const;
-  float Reach(const SizedBox& box) const;
-  int StripAt(float x) const;
+  bool AnyFiledSuppresses(const SizedBox& box) const;
+  float Reach(float first, float last) const;
   void File(const SizedBox& box);
   void Refile();
 
   OverlapRule rule_;
   BoxList unfiled_;
-  std::vector<BoxList> strips_;
-  float origin_ = 0, strips_per_unit_ = 0;
+  std::vector<BoxList> cells_;
+  Ruler across_, down_;
   int64_t kept_ = 0, refile_at_ = kFirstFiling;
 };
 

@@ -8,7 +8,18 @@ namespace {
 // Whether its overlaps obey geometry: it is not inverted, and nothing overflows or underflows.
 bool IsOrdinary(const SizedBox& box) { return box.area > 1e-30f && box.area < 1e30f; }
 
-float CentreOf(const SizedBox& box) { return box.x1 / 2 + box.x2 / 2; }
+float Centre(float first, float last) { return first / 2 + last / 2; }
+
+// How some boxes lie along one axis.
+struct Spread {
+  float least = INFINITY, greatest = -INFINITY, reaches = 0;
+
+  void Add(float centre, float reach) {
+    least = Lesser(least, centre);
+    greatest = Greater(greatest, centre);
+    reaches += reach;
+  }
+};
 
 }  // namespace
 
@@ -24,41 +35,58 @@ HWY_INLINE bool Suppressor::Suppresses(const BoxList& kept, const SizedBox& box)
 }
 
 // The farthest box to overlap by t shares one edge and is 1 / t as wide. The margins cover rounding.
-float Suppressor::Reach(const SizedBox& box) const {
-  const float reach = (box.x2 - box.x1 + rule_.extra) * (0.505f / fabsf(rule_.threshold) - 0.5f);
-  return reach + 1e-6f * fabsf(CentreOf(box));
+float Suppressor::Reach(float first, float last) const {
+  const float reach = (last - first + rule_.extra) * (0.505f / fabsf(rule_.threshold) - 0.5f);
+  return reach + 1e-6f * fabsf(Centre(first, last));
 }
 
-// Never falls as x rises.
-int Suppressor::StripAt(float x) const {
-  const float last = strips_.size() - 1;
-  return Lesser(Greater(0.0f, (x - origin_) * strips_per_unit_), last);
+bool Suppressor::AnyFiledSuppresses(const SizedBox& box) const {
+  const auto steps_near = [&](const Ruler& ruler, float first, float last) {
+    if (!IsOrdinary(box)) return std::pair(0, ruler.steps - 1);
+    const float centre = Centre(first, last), reach = Reach(first, last);
+    return std::pair(ruler.StepAt(centre - reach), ruler.StepAt(centre + reach));
+  };
+  const auto [left, right] = steps_near(across_, box.x1, box.x2);
+  const auto [top, bottom] = steps_near(down_, box.y1, box.y2);
+  for (int row = top; row <= bottom; ++row) {
+    for (int column = left; column <= right; ++column) {
+      if (Suppresses(cells_[row * across_.steps + column], box)) return true;
+    }
+  }
+  return false;
 }
 
 void Suppressor::File(const SizedBox& box) {
-  (strips_.empty() || !IsOrdinary(box) ? unfiled_ : strips_[StripAt(CentreOf(box))]).Add(box);
+  if (cells_.empty() || !IsOrdinary(box)) return unfiled_.Add(box);
+  const int row = down_.StepAt(Centre(box.y1, box.y2)), column = across_.StepAt(Centre(box.x1, box.x2));
+  cells_[row * across_.steps + column].Add(box);
 }
 
-// Strips narrower than the mean reach, or with less than a vector of boxes, would cost more than they save.
 void Suppressor::Refile() {
   std::vector<SizedBox> boxes;
-  strips_.push_back(std::exchange(unfiled_, {}));
-  for (const BoxList& strip : std::exchange(strips_, {})) {
-    for (int index = 0; index < strip.size(); ++index) boxes.push_back(strip[index]);
+  cells_.push_back(std::exchange(unfiled_, {}));
+  for (const BoxList& cell : std::exchange(cells_, {})) {
+    for (int index = 0; index < cell.size(); ++index) boxes.push_back(cell[index]);
   }
-  float least = INFINITY, greatest = -INFINITY, reaches = 0;
+  Spread x, y;
   for (const SizedBox& box : boxes) {
     if (!IsOrdinary(box)) continue;
-    least = Lesser(least, CentreOf(box));
-    greatest = Greater(greatest, CentreOf(box));
-    reaches += Reach(box);
+    x.Add(Centre(box.x1, box.x2), Reach(box.x1, box.x2));
+    y.Add(Centre(box.y1, box.y2), Reach(box.y1, box.y2));
   }
-  const float count = Lesser((greatest - least) / reaches, 1.0f / kLanes) * boxes.size();
-  if (count >= 4) {
-    strips_.resize(Lesser(count, 0x1p20f));
-    origin_ = least;
-    strips_per_unit_ = strips_.size() / (greatest - least);
-  }
+  // Cells smaller than the mean reach, or with less than a vector of boxes, would cost more than they save.
+  const float count = boxes.size(), most_cells = Lesser(count / kLanes, 0x1p20f);
+  const auto reaches_in = [&](const Spread& spread) {
+    return Lesser(Greater(1.0f, (spread.greatest - spread.least) / spread.reaches * count), 0x1p20f);
+  };
+  const auto ruler = [](const Spread& spread, float wanted) {
+    const int steps = Greater(1.0f, wanted);
+    return Ruler{spread.least, steps / (spread.greatest - spread.least), steps};
+  };
+  const float wide = reaches_in(x), tall = reaches_in(y);
+  down_ = ruler(y, Lesser(Lesser(tall, most_cells), sqrtf(most_cells * tall / wide)));
+  across_ = ruler(x, Lesser(wide, most_cells / down_.steps));
+  if (across_.steps * down_.steps >= 4) cells_.resize(across_.steps * down_.steps);
   for (const SizedBox& box : boxes) File(box);
   refile_at_ *= 4;
 }
@@ -66,21 +94,13 @@ void Suppressor::Refile() {
 void Suppressor::Restart(const OverlapRule& rule) {
   rule_ = rule;
   unfiled_.Clear();
-  strips_.clear();
+  cells_.clear();
   kept_ = 0;
   refile_at_ = kFirstFiling;
 }
 
 bool Suppressor::Keeps(const SizedBox& box) {
-  if (Suppresses(unfiled_, box)) return false;
-  if (!strips_.empty()) {
-    const bool ordinary = IsOrdinary(box);
-    const float centre = CentreOf(box), reach = Reach(box);
-    const int last = ordinary ? StripAt(centre + reach) : strips_.size() - 1;
-    for (int strip = ordinary ? StripAt(centre - reach) : 0; strip <= last; ++strip) {
-      if (Suppresses(strips_[strip], box)) return false;
-    }
-  }
+  if (Suppresses(unfiled_, box) || (!cells_.empty() && AnyFiledSuppresses(box))) return false;
   File(box);
   rule_.AfterKeeping();
   if (++kept_ == refile_at_) Refile();

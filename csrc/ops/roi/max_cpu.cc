@@ -1,42 +1,9 @@
-// RoiPool and its gradient.
-#include "cpu/vector_math.h"
+// RoiPool.
 #include "generated/roi.h"
-#include "ops/roi/walk.h"
+#include "ops/roi/bin_spans.h"
 
 namespace ortops::ORTOPS_ISA {
 namespace {
-
-// A box's table is the rows of each row of bins, then the columns of each column of bins.
-class BinSpans {
- public:
-  using Entry = Span;
-  static constexpr bool kScatters = false, kPairsRows = false;
-
-  template <class Op>
-  explicit BinSpans(const Op& op)
-      : rows_(op.pooled_height), columns_(op.pooled_width), scale_(op.spatial_scale) {}
-
-  float Scale(const PlacedBox&) const { return scale_; }
-  float MostTaps() const { return FLT_MAX; }
-  int64_t TableSize(const PlacedBox&, const Planes&) const { return rows_ + columns_; }
-
-  void FillTable(const PlacedBox& placed, const Planes& map, Span* table) const {
-    const CellBins down = MaxPoolBins(placed.box.y, scale_, rows_, map.height);
-    const CellBins across = MaxPoolBins(placed.box.x, scale_, columns_, map.width);
-    for (int i = 0; i < rows_; ++i) table[i] = down[i];
-    for (int j = 0; j < columns_; ++j) table[rows_ + j] = across[j];
-  }
-
-  Rectangle Extent(const Span* table, int64_t, const Rectangle&) const {
-    return {{table[0].begin, table[rows_ - 1].end}, {table[rows_].begin, table[rows_ + columns_ - 1].end}};
-  }
-
-  void Prefetch(const Span*, int64_t, const Rectangle&) const {}
-
- protected:
-  int rows_, columns_;
-  float scale_;
-};
 
 class MaxPooler : public BinSpans {
  public:
@@ -188,110 +155,6 @@ class LinePooler : MaxPooler {
   const RoiPool& op_;
 };
 
-class ArgmaxPooler : public BinSpans {
- public:
-  using BinSpans::BinSpans;
-
-  template <class Block>
-  void Pool(const Block cells, const Span* table, int64_t, const Rectangle&,
-            const BinValues<Block> values) const {
-    for (int i = 0; i < rows_; ++i) {
-      for (int j = 0; j < columns_; ++j)
-        PoolBin(cells, {table[i], table[rows_ + j]}, values, i * columns_ + j);
-    }
-  }
-
- private:
-  template <class Block>
-  static HWY_INLINE void PoolBin(const Block& cells, const Rectangle area, const BinValues<Block>& values,
-                                 int bin) {
-    const typename Block::Tag d;
-    const auto bits = [d](int place) {
-      return hn::BitCast(d, hn::Set(hn::RebindToSigned<decltype(d)>(), place));
-    };
-    typename Block::Vector best[Block::kVectors], where[Block::kVectors];
-    Unrolled<Block::kVectors>([&](int v) { best[v] = hn::Set(d, -FLT_MAX), where[v] = bits(-1); });
-    for (int row = area.rows.begin; row < area.rows.end; ++row) {
-      for (int column = area.columns.begin; column < area.columns.end; ++column) {
-        const auto place = bits(row * cells.width + column);
-        Unrolled<Block::kVectors>([&](int v) {
-          const auto value = cells.Load(cells.At(row, column), v);
-          where[v] = hn::IfThenElse(hn::Gt(value, best[v]), place, where[v]);
-          best[v] = AtLeast(best[v], value);
-        });
-      }
-    }
-    Unrolled<Block::kVectors>([&](int v) { values.Store(bin, v, where[v]); });
-  }
-};
-
-template <class Pooler, class Op, class Element>
-void PoolBoxes(const Op& op, const PlacedBoxes& boxes, Element* pooled, Context& context) {
-  const Grid grid{static_cast<int>(op.pooled_height), static_cast<int>(op.pooled_width), 1, 1, op.C, 1};
-  const Pooler pooler(op);
-  Walk(context, pooler, grid, boxes.finite, &op.x, pooled).Run();
-}
-
-// Neighbouring bins often share a winner, so each addition to a plane waits for the one before.
-// Several planes in step hide that wait.
-template <int kPlanes, class Index>
-void ScatterBox(const float* dy, const Index* places, int64_t bins, float* planes, int64_t cells,
-                int64_t row) {
-  float nowhere = 0;
-  for (int64_t bin = 0; bin < bins; ++bin) {
-    float *winners[kPlanes], sums[kPlanes];
-    Unrolled<kPlanes>([&](int plane) {
-      const int64_t place = places[plane * bins + bin];
-      winners[plane] = planes + plane * cells;
-      if (HWY_LIKELY(static_cast<uint64_t>(place) < static_cast<uint64_t>(cells))) {
-        winners[plane] += place;
-      } else {
-        if (place != -1)
-          Refuse(Text("argmax: row ", row), Text("places from -1 to ", cells - 1), Text(place));
-        winners[plane] = &nowhere;
-      }
-      sums[plane] = *winners[plane] + dy[plane * bins + bin];
-    });
-    Unrolled<kPlanes>([&](int plane) { *winners[plane] = sums[plane]; });
-  }
-}
-
-template <class Index>
-void ScatterToWinners(const RoiPoolGrad& op, const PlacedBoxes& boxes, const Index* argmax,
-                      Context& context) {
-  const int64_t bins = op.pooled_height * op.pooled_width, cells = op.H * op.W;
-  const int64_t channels_per_task = Lesser<int64_t>(32, 4 * CeilDiv<int64_t>(1 << 14, cells));
-  const int64_t blocks = CeilDiv(op.C, channels_per_task);
-  const int64_t work_per_task = channels_per_task * (cells / 8 + op.R * bins / op.N) + 1;
-  const auto scatter = [&](int64_t task) {
-    const int64_t image = task / blocks, first = task % blocks * channels_per_task;
-    const int64_t channels = Lesser(channels_per_task, op.C - first);
-    float* const planes = op.dx.as<float>() + (image * op.C + first) * cells;
-    std::fill_n(planes, channels * cells, 0.0f);
-    auto box = std::partition_point(boxes.finite.begin(), boxes.finite.end(),
-                                    [&](const PlacedBox& placed) { return placed.image < image; });
-    for (; box != boxes.finite.end() && box->image == image; ++box) {
-      const int64_t ahead = box + 1 == boxes.finite.end() ? 0 : (box[1].row - box->row) * op.C * bins;
-      for (int64_t channel = 0; channel < channels;) {
-        const int64_t start = (box->row * op.C + first + channel) * bins,
-                      count = channel + 4 <= channels ? 4 : 1;
-        const float* dy = op.dy.as<float>() + start;
-        for (int64_t index = 0; index < count * bins; index += 8) {
-          __builtin_prefetch(argmax + start + ahead + index, 0, 2);
-          if (index % 16 == 0) __builtin_prefetch(dy + ahead + index, 0, 2);
-        }
-        (count == 4 ? ScatterBox<4, Index> : ScatterBox<1, Index>)(dy, argmax + start, bins,
-                                                                   planes + channel * cells, cells, box->row);
-        channel += count;
-      }
-    }
-  };
-  ParallelRanges(context, op.N * blocks, CeilDiv<int64_t>(1 << 14, work_per_task),
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t task = begin; task < end; ++task) scatter(task);
-                 });
-}
-
 }  // namespace
 
 void Run(const RoiPool& op, Context& context) {
@@ -304,15 +167,6 @@ void Run(const RoiPool& op, Context& context) {
     PoolBoxes<MaxPooler>(op, boxes, op.y.as<float>(), context);
   }
   if (op.argmax) PoolBoxes<ArgmaxPooler>(op, boxes, op.argmax.as<int64_t>(), context);
-}
-
-void Run(const RoiPoolGrad& op, Context& context) {
-  const PlacedBoxes boxes(op);
-  if (op.dx.size() == 0) return;
-  if (op.argmax) return ScatterToWinners(op, boxes, op.argmax.as<int64_t>(), context);
-  const Scratch<int32_t> argmax(context, op.dy.size());
-  PoolBoxes<ArgmaxPooler>(op, boxes, argmax.data(), context);
-  ScatterToWinners(op, boxes, argmax.data(), context);
 }
 
 }  // namespace ortops::ORTOPS_ISA

@@ -19,6 +19,17 @@ struct Grid {
   int64_t groups() const { return int64_t{group_rows} * group_columns; }
 };
 
+template <class Op>
+Grid GridOf(const Op& op, int64_t channels, int64_t group_rows = 1, int64_t group_columns = 1,
+            int64_t classes = 1) {
+  return {static_cast<int>(op.pooled_height),
+          static_cast<int>(op.pooled_width),
+          static_cast<int>(group_rows),
+          static_cast<int>(group_columns),
+          channels,
+          classes};
+}
+
 // Consecutive boxes that read one map.
 struct Batch {
   int64_t begin, end;

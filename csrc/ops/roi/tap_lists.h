@@ -59,7 +59,7 @@ class TapMerger {
         factor_(hn::Div(Splat(1), hn::ConvertTo(Floats(), hn::Max(divisor, hn::Set(Ints(), 1))))) {}
 
   // With `slope`, takes the derivative of the sample's value by its position.
-  HWY_INLINE void Add(const LaneSamples& samples, bool slope) {
+  HWY_INLINE void Add(const LaneSamples& samples, bool slope = false) {
     const Ints d;
     const auto as_floats = [](auto mask) { return hn::RebindMask(Floats(), mask); };
     const IntVector one = hn::Set(d, 1), capacity = hn::Set(d, lists_.room - 1);

@@ -7,8 +7,7 @@
 //   Prefetch(table, class, bins)                             of the geometry that those bins need
 //   Pool(cells, table, class, bins, values)                  the work
 //   kScatters                                                whether values go into the map, not out of it
-//   kPairsRows, PairRows(cells)                              whether and how it gains from a second, derived
-//   map
+//   kPairsRows, PairRows(cells)                              whether and how it derives a second map
 #pragma once
 
 #include <type_traits>
@@ -35,7 +34,8 @@ class Walk {
         column_bins_(FirstBins(grid.columns, grid.group_columns)),
         row_planes_(PlaneOffsets(grid.rows, grid.group_rows, grid.group_columns)),
         column_planes_(PlaneOffsets(grid.columns, grid.group_columns, 1)),
-        budget_(Greater<int64_t>(levels[0].size() * sizeof(float) / 2, 2 << 20)) {}
+        budget_(Greater<int64_t>(levels[0].size() * sizeof(float) / 2, 2 << 20)),
+        outgrows_cache_(boxes.size() * grid.channels * grid.bins() > 4 << 20) {}
 
   void Run() {
     if (grid_.channels == 0) return;
@@ -192,6 +192,7 @@ class Walk {
           __builtin_prefetch(Table(box + 8));
           pooler_.Prefetch(Table(box + 4), of_class, group_bins);
         }
+        if (grouped && outgrows_cache_) PrefetchPooled(task, box, group - first_group);
         if constexpr (Pooler::kScatters) {
           if (group == first_group)
             Stage<Block>(PooledOf(task, box, task.channel), values, bins, task.channels);
@@ -221,6 +222,17 @@ class Walk {
   Element* PooledOf(const Task& task, int64_t box, int64_t channel) const {
     const int64_t plane = boxes_[box].row * grid_.channels + channel;
     return pooled_ + (plane * grid_.rows + row_bins_[task.group_rows.begin]) * grid_.columns;
+  }
+
+  // A task's bins are a short stretch in each channel, which the processor cannot foresee. Each group in turn
+  // asks for a few channels: those that this task will write, or that the next will read.
+  HWY_INLINE void PrefetchPooled(const Task& task, int64_t box, int turn) const {
+    const int64_t bins = BinsOf(task), turns = task.group_rows.size() * grid_.group_columns;
+    for (int64_t channel = turn; channel < task.channels; channel += turns) {
+      const Element* pooled = PooledOf(task, box, task.channel + channel) + (Pooler::kScatters ? bins : 0);
+      __builtin_prefetch(pooled, 0, 2);
+      __builtin_prefetch(pooled + bins - 1, 0, 2);
+    }
   }
 
   template <class Block>
@@ -253,6 +265,7 @@ class Walk {
   Element* pooled_;
   const std::vector<int> row_bins_, column_bins_, row_planes_, column_planes_;
   const int64_t budget_;
+  const bool outgrows_cache_;
 
   Entry* tables_ = nullptr;
   std::vector<int64_t> starts_;
