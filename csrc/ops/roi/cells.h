@@ -69,12 +69,13 @@ struct PlanarCells : ChannelBlock<hn::CappedTag<float, 1>, kChannels> {
   }
 };
 
-// One box's values, laid out [bin][channel].
+// One box's values, laid out like the cells: [bin][channel] if packed, and otherwise [channel][bin].
 template <class Block>
 struct BinValues {
   float* data;
   // Memory of the same size that is needed soon. Fetching it a line per vector hides the wait for it.
   const float* upcoming;
+  int64_t channel_stride = 0;
 
   auto Load(int64_t bin, int vector) const {
     return hn::LoadU(typename Block::Tag(), data + Fetch(bin, vector));
@@ -85,8 +86,9 @@ struct BinValues {
 
  private:
   int64_t Fetch(int64_t bin, int vector) const {
+    if (Block::kStep == 1) return vector * channel_stride + bin;
     const int64_t offset = bin * Block::kChannels + vector * Block::kStep;
-    if (Block::kStep > 1 && vector * Block::kStep % 16 == 0) __builtin_prefetch(upcoming + offset, 0, 2);
+    if (vector * Block::kStep % 16 == 0) __builtin_prefetch(upcoming + offset, 0, 2);
     return offset;
   }
 };

@@ -38,8 +38,9 @@ class MaxPooler : public BinSpans {
       if (first == 2) PoolRows<2, true>(cells, rows, across, values, bin);
       if (first == 3) PoolRows<3, true>(cells, rows, across, values, bin);
       if (first == 4) PoolRows<4, true>(cells, rows, across, values, bin);
-      if (first == 0)
-        std::fill_n(values.data + int64_t{bin} * Block::kChannels, columns_ * Block::kChannels, 0.0f);
+      for (int j = 0; first == 0 && j < columns_; ++j) {
+        Unrolled<Block::kVectors>([&](int v) { values.Store(bin + j, v, hn::Zero(typename Block::Tag())); });
+      }
       for (int done = first; done < count; done += 4) {
         PoolRows<4, false>(cells, {rows.first + done * rows.step, rows.step, rows.last}, across, values, bin);
       }

@@ -44,6 +44,7 @@ class Walk {
 
  private:
   using Entry = typename Pooler::Entry;
+  static constexpr bool kHoldsFloats = std::is_same_v<Element, float>;
 
   // The first bin of each group, and then the number of bins.
   static std::vector<int> FirstBins(int bins, int groups) {
@@ -118,7 +119,7 @@ class Walk {
     if (task.vectors == 4) return RunPacked<PackedCells<4>>(task);
     if (task.vectors == 2) return RunPacked<PackedCells<2>>(task);
     if (task.vectors == 1) return RunPacked<PackedCells<1>>(task);
-    const Scratch<float> values(context_, BinsOf(task) * 4);
+    const Scratch<float> values(context_, kHoldsFloats ? 0 : BinsOf(task) * 4);
     int64_t channel = task.channel;
     const int64_t end = channel + task.channels;
     for (; channel + 4 <= end; channel += 4) RunPlanar<PlanarCells<4>>(task, channel, values.data());
@@ -147,11 +148,13 @@ class Walk {
       }
     }
     for (int64_t box = task.begin; box < task.end; ++box) {
-      if constexpr (Pooler::kScatters)
-        Stage<Block>(PooledOf(task, box, channel), values, BinsOf(task), planes.count);
-      pooler_.Pool(cells, Table(box), of_class, bins, BinValues<Block>{values, values});
-      if constexpr (!Pooler::kScatters)
-        Deliver<Block>(values, PooledOf(task, box, channel), BinsOf(task), planes.count);
+      Element* pooled = PooledOf(task, box, channel);
+      if constexpr (kHoldsFloats) {
+        pooler_.Pool(cells, Table(box), of_class, bins, BinValues<Block>{pooled, nullptr, grid_.bins()});
+      } else {
+        pooler_.Pool(cells, Table(box), of_class, bins, BinValues<Block>{values, nullptr, BinsOf(task)});
+        DeliverIntegers(values, 1, BinsOf(task), pooled, BinsOf(task), planes.count);
+      }
     }
   }
 
@@ -243,15 +246,18 @@ class Walk {
 
   template <class Block>
   void Deliver(const float* values, Element* pooled, int64_t bins, int channels) const {
-    if constexpr (Block::kStep > 1 && std::is_same_v<Element, float>) {
+    if constexpr (kHoldsFloats) {
       TransposeMatrix(values, Block::kChannels, pooled, grid_.bins(), bins, channels);
     } else {
-      using Bits = std::conditional_t<std::is_integral_v<Element>, int32_t, float>;
-      for (int index = 0; index < channels; ++index, pooled += grid_.bins()) {
-        for (int64_t bin = 0; bin < bins; ++bin) {
-          pooled[bin] = hwy::BitCastScalar<Bits>(values[bin * Block::kChannels + index]);
-        }
-      }
+      DeliverIntegers(values, Block::kChannels, 1, pooled, bins, channels);
+    }
+  }
+
+  HWY_INLINE void DeliverIntegers(const float* values, int64_t bin_stride, int64_t channel_stride,
+                                  Element* pooled, int64_t bins, int channels) const {
+    for (int channel = 0; channel < channels; ++channel, values += channel_stride, pooled += grid_.bins()) {
+      for (int64_t bin = 0; bin < bins; ++bin)
+        pooled[bin] = hwy::BitCastScalar<int32_t>(values[bin * bin_stride]);
     }
   }
 
