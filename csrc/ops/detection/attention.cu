@@ -93,7 +93,7 @@ void Run(const DeformableAttention& op, Context& context) {
     using T = decltype(element);
     constexpr int kPack = Pack<T>::kSize;
     const bool packed = op.D % kPack == 0 && AreAligned(sizeof(Pack<T>), op.value.data, op.y.data);
-    while (attention.team < kWarp && attention.team * (packed ? kPack : 1) < op.D) attention.team *= 2;
+    attention.team = TeamFor(op.D, packed ? kPack : 1);
     Launch(context, packed ? Attend<T, kPack> : Attend<T, 1>,
            {BlocksFor(attention.items, kThreads / attention.team)}, attention, op.value.as<T>(),
            op.weights.as<T>(), op.y.as<T>());

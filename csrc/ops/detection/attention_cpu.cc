@@ -21,8 +21,8 @@ struct Layout {
   }
 
   std::vector<int> heights, widths, starts;
-  std::vector<float>
-      zeros;  // Read in place of cells outside a level, since a weight of 0 would not hide inf.
+  // Read in place of cells outside a level, since a weight of 0 would not hide inf.
+  std::vector<float> zeros;
 };
 
 // Four taps for each sample, corner after corner.

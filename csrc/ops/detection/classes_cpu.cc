@@ -121,7 +121,8 @@ void Detect(const Op& op, Context& context, const std::vector<Part>& parts, cons
   int32_t* counts = op.counts.template as<int32_t>();
   for (Detections& image : images) {
     arrange(image);
-    total += * counts++ = image.size();
+    *counts++ = image.size();
+    total += image.size();
   }
   float* rows = context.Allocate(op.detections, {total, 6}).template as<float>();
   int32_t* index = context.Allocate(op.index, {total, 1}).template as<int32_t>();

@@ -67,8 +67,8 @@ class Sieve {
     const auto negative = hn::BitCast(w, hn::BroadcastSignBit(hn::BitCast(Ints(), bits)));
     auto ranks = hn::Xor(bits, hn::AndNot(negative, hn::Set(w, 0x7fffffff)));
     ranks = hn::IfThenZeroElse(hn::RebindMask(w, hn::IsNaN(scores)), ranks);
-    const auto absent =
-        hn::VecFromMask(w, hn::Not(present));  // These get the greatest key, which no range holds.
+    // Absent lanes get the greatest key, which no range holds.
+    const auto absent = hn::VecFromMask(w, hn::Not(present));
     ranks = hn::Or(ranks, absent);
     positions = hn::Or(positions, absent);
     const auto begin = hn::Set(Keys(), range_.begin), end = hn::Set(Keys(), range_.end);

@@ -4,9 +4,8 @@
 namespace ortops::ORTOPS_ISA {
 namespace {
 
-// A box's table is the room for a list of rows and of columns, all lists of rows, all lists of columns, and a
-// spare entry. There is a list for each row and column of bins or, where offsets move them, for each bin of
-// each class.
+// A box's table: the room for a list of rows and of columns, the lists of rows, those of columns, one spare
+// entry. There is a list for each row and column of bins or, with offsets, for each bin of each class.
 class TapTables {
  public:
   using Entry = Tap;

@@ -76,8 +76,8 @@ struct Sampler {
   __device__ __forceinline__ float NoisyLogit(int64_t index) const {
     const float u = uniform ? Lesser(Greater(ToFloat(uniform[index]), kLeastUniform), kGreatestUniform)
                             : DrawUniform(first_counter, index);
-    return ToFloat(x[index]) -
-           __logf(-logf(u));  // The fast logarithm is too coarse near 1 for the inner one.
+    // The fast logarithm is too coarse near 1 for the inner one.
+    return ToFloat(x[index]) - __logf(-logf(u));
   }
 };
 

@@ -162,10 +162,28 @@ class Reducer {
     }
   }
 
+  // Takes whole vectors of runs, pairing their elements as JoinLanes does. Gives the first run that is left.
+  template <int kLength>
+  static HWY_INLINE int64_t JoinTinyRuns(const In* x, Out* y, int64_t begin, int64_t end) {
+    if constexpr (std::is_same_v<In, Out>) {
+      for (; begin + kWidth <= end; begin += kWidth) {
+        V a, b, c = Start(), d = Start();
+        if (kLength == 2) hn::LoadInterleaved2(D(), x + 2 * begin, a, b);
+        if (kLength == 3) hn::LoadInterleaved3(D(), x + 3 * begin, a, b, c);
+        if (kLength == 4) hn::LoadInterleaved4(D(), x + 4 * begin, a, b, c, d);
+        hn::StoreU(Fold::Join(Fold::Join(a, b), Fold::Join(c, d)), D(), y + begin);
+      }
+    }
+    return begin;
+  }
+
   // The reduced axis is the innermost.
   static HWY_FLATTEN void JoinRuns(const ReductionPass& pass, const In* x, Out* y, int64_t begin,
                                    int64_t end) {
     if (const int64_t length = pass.length; length <= kWidth) {
+      if (length == 2) begin = JoinTinyRuns<2>(x, y, begin, end);
+      if (length == 3) begin = JoinTinyRuns<3>(x, y, begin, end);
+      if (length == 4) begin = JoinTinyRuns<4>(x, y, begin, end);
       for (; begin + kWidth <= end; begin += kWidth) {
         const auto read = [&](int run) {
           PrefetchAhead(x + (begin + run) * length, kLookAhead);
