@@ -10,7 +10,6 @@ import argparse
 import multiprocessing
 import os
 import tempfile
-import time
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -92,9 +91,7 @@ def measure(folder: Path, threads: int, stack: ExitStack) -> str:
         return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")))
 
     model = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
-    started = time.perf_counter()
     export(folder, model)
-    export_time = time.perf_counter() - started
     workers = {"ortops": process()}
     ours = workers["ortops"].submit(_start_ortops, folder, model, threads).result()
     agreed = False
@@ -109,7 +106,7 @@ def measure(folder: Path, threads: int, stack: ExitStack) -> str:
     ]
     times = {name: 1000 * min(each[name] for each in rounds) for name in workers}
     own = times.pop("ortops")
-    row = f"| {folder.name} | {export_time:.1f} | {own:.1f} |"
+    row = f"| {folder.name} | {own:.1f} |"
     if not agreed:
         return f"{row} none runs and agrees | | |"
     best = min(times, key=times.__getitem__)
@@ -123,11 +120,7 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS=str(arguments.threads))
     multiprocessing.set_forkserver_preload(["paddle.inference"])
-    print(
-        "| model | export, s | ortops, ms | Paddle, ms | Paddle's best settings | speed-up |\n"
-        + "| --- " * 6
-        + "|"
-    )
+    print("| model | ortops, ms | Paddle, ms | Paddle's best settings | speed-up |\n" + "| --- " * 5 + "|")
     for folder in arguments.folders:
         with ExitStack() as stack:
             print(measure(folder, arguments.threads, stack), flush=True)

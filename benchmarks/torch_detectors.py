@@ -1,7 +1,6 @@
-"""Times the export of torchvision's detectors, and then one 480×640 image in ONNX Runtime and in PyTorch."""
+"""Times torchvision's detectors on one 480×640 image, exported and in PyTorch."""
 
 import argparse
-import time
 from functools import partial
 
 import onnxruntime
@@ -25,18 +24,13 @@ def main() -> None:
     image = picture(480, 640)
     for name in arguments.names:
         detector = randomised(getattr(detection, name)(weights_backbone=None), [image])
-        start = time.perf_counter()
         model = ortops.exporters.torch.export(detector, [image])
-        seconds = time.perf_counter() - start
         session = ortops.InferenceSession(model, options, ["CPUExecutionProvider"])
         with torch.inference_mode():
             ours, theirs = best_times(
                 [partial(session.run, None, {"images_0": image.numpy()}), partial(detector, [image])]
             )
-        print(
-            f"{name}: exported in {seconds:.0f} s; {ours:.1f} ms against {theirs:.1f}, {theirs / ours:.1f}×",
-            flush=True,
-        )
+        print(f"{name}: {ours:.1f} ms against {theirs:.1f}, {theirs / ours:.1f}×", flush=True)
 
 
 if __name__ == "__main__":

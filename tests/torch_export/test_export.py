@@ -51,6 +51,18 @@ def test_defaults_are_eval_mode_dynamic_sizes_and_readable_names(tmp_path):
         assert_same_outputs(each, module.eval(), torch.rand(2, 4, 5, 6), ROIS[:1])
 
 
+@pytest.mark.parametrize("external_data", [False, True])
+def test_tied_and_returned_weights_are_in_the_model_and_the_file(tmp_path, external_data):
+    class Tied(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) @ self.weight, self.weight
+
+    module, file = Tied(64, 40), tmp_path / "model.onnx"
+    model = export(module, torch.rand(2, 64), file, external_data=external_data)
+    for each in (model, file):
+        assert_same_outputs(each, module, torch.ones(3, 64))
+
+
 def test_torchs_options_are_passed_on():
     model = export(
         Function(lambda x, rois: double(vision.roi_pool(x, rois, 2))),
