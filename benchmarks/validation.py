@@ -1,40 +1,137 @@
-"""What validation costs beyond running the two models: `python -m benchmarks.validation`."""
+"""The processor time and peak memory of validation, each figure from a process of its own on one thread.
 
+Usage: python -m benchmarks.validation             at ten times the detections, images, pixels and nodes
+       python -m benchmarks.validation MODEL...    sessions and commands on these ONNX files
+"""
+
+import multiprocessing
+import re
+import sys
+import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir, redirect_stdout
+from functools import partial
+from pathlib import Path
 
 import numpy as np
-from onnx import parser
+import onnx
+import onnxruntime
 
+import ortops
+from ortops import cli, images
+from ortops.files import load_model
+from ortops.inputs import InputReader
+from ortops.models import rfcn
+from ortops.models.region_classifier import EXAMPLE_PHOTO
+from ortops.timing import random_feeds
 from ortops.validation import Cuts, validate
+from ortops.validation.onnx_model import OnnxModel
 
-MODEL = parser.parse_model("""
-    <ir_version: 9, opset_import: ["": 18]>
-    through (float[M, 6] rows) => (float[M, 6] detections) { detections = Identity (rows) }
-""")
+Job = Callable[[], object]
+_HEADER = '<ir_version: 9, opset_import: ["": 18]>'
 
 
-def milliseconds_per_image(count: int, classes: int, shift: float) -> float:
-    """The reference gives the model's detections in reverse, moved by `shift` pixels."""
+def detections(count: int, shift: float) -> Job:
+    """Ten images with boxes of one class, each over 30 others. The reference's are moved by `shift`."""
+    model = onnx.parser.parse_model(f"{_HEADER} g (float[M, 6] x) => (float[M, 6] y) {{ y = Identity (x) }}")
     rng = np.random.default_rng(0)
-    corners = rng.uniform(0, 1000, (count, 2))
-    columns = [
-        rng.integers(0, classes, count),
-        rng.random(count),
-        corners,
-        corners + rng.uniform(20, 200, (count, 2)),
-    ]
-    feeds = {"rows": np.column_stack(columns).astype(np.float32)}
-    images = max(5000 // count, 1)
-    cuts = Cuts(scores=[0.05], overlaps=[0.5], top_k=[count])
-    start = time.perf_counter()
-    validate(
-        MODEL, lambda rows: rows[::-1] + np.array([0, 0, 1, 1, 1, 1]) * shift, [feeds] * images, cuts=cuts
-    )
-    return 1000 * (time.perf_counter() - start) / images
+    corners = rng.uniform(0, 40 * count**0.5, (count, 2))
+    columns = [np.zeros(count), rng.random(count), corners, corners + rng.uniform(20, 200, (count, 2))]
+    inputs = [{"x": np.column_stack(columns).astype(np.float32)}] * 10
+    cuts, move = Cuts([0.05], [0.5], [count]), np.array([0, 0, 1, 1, 1, 1]) * shift
+    return partial(validate, model, lambda x: x[::-1] + move, inputs, cuts=cuts)
+
+
+def scenes(count: int) -> Job:
+    """The R-FCN on a folder of images, with a report."""
+    for seed in range(count):
+        rfcn.scenes.generate(seed).picture.save(f"{seed}.jpg")
+    model = rfcn.build()
+    return lambda: validate(model, model, ".").save_html("report.html")
+
+
+def photo(megapixels: int) -> Job:
+    """A model that takes one photo at its full size and does next to nothing, with a report."""
+    side = round(1000 * megapixels**0.5)
+    images.open_image(EXAMPLE_PHOTO).resize((side, side)).save("photo.jpg")
+    model = onnx.parser.parse_model(f"""{_HEADER} g (float[1, 3, H, W] x) => (float[1, 6] y)
+        {{ y = Constant <value = float[1, 6] {{0, 0.5, 10, 10, 90, 90}}> () }}""")
+    return lambda: validate(model, model, "photo.jpg").save_html("report.html")
+
+
+def nodes(count: int) -> Job:
+    """A chain with a fault in its first node, which is traced, with a report."""
+
+    def chain(first: str) -> onnx.ModelProto:
+        body = " ".join(f"x{index + 1} = Sin (x{index})" for index in range(count))
+        return onnx.parser.parse_model(
+            f"{_HEADER} g (float[4096] x) => (float[4096] x{count}) {{ x0 = {first} (x) {body} }}"
+        )
+
+    models, feeds = (chain("Abs"), chain("Neg")), {"x": np.linspace(0, 1, 4096)}
+    return lambda: validate(*models, feeds).save_html("report.html")
+
+
+def session(kind: type, model: Path) -> Job:
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(ortops.get_library_path())
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return partial(kind, model, options, ["CPUExecutionProvider"])
+
+
+def command(line: str, model: Path) -> Job:
+    np.savez("inputs.npz", **random_feeds(InputReader(load_model(model, weights=False))))
+    return partial(cli.app, [word.format(model) for word in line.split()], standalone_mode=False)
+
+
+GROWING: dict[str, tuple[Callable[[int], Job], list[int]]] = {
+    "detections, equal": (partial(detections, shift=0), [1000, 10_000, 100_000]),
+    "detections, moved": (partial(detections, shift=1), [1000, 10_000, 100_000]),
+    "images": (scenes, [300, 3000]),
+    "megapixels": (photo, [5, 50]),
+    "nodes": (nodes, [1000, 10_000]),
+}
+ON_A_MODEL: dict[str, Callable[[Path], Job]] = {
+    "onnxruntime.InferenceSession": partial(session, onnxruntime.InferenceSession),
+    "ortops.InferenceSession": partial(session, ortops.InferenceSession),
+    "validate": partial(command, "validate {0} --against {0} --inputs inputs.npz"),
+    "validate --report": partial(command, "validate {0} --against {0} --inputs inputs.npz --report r.html"),
+    "bench": partial(command, "bench {0} --threads 1"),
+}
+
+
+def megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def measure(prepare: Callable[[], Job]) -> str:
+    OnnxModel.threads = 1
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(None):
+        job = prepare()
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        held, start = megabytes("VmRSS"), time.process_time()
+        job()
+        return f"{time.process_time() - start:8.3f} s {megabytes('VmHWM') - held:7.0f} MB more"
+
+
+def main(models: list[Path]) -> None:
+    cases = {
+        f"{model.stem}: {name}": partial(prepare, model)
+        for model in models
+        for name, prepare in ON_A_MODEL.items()
+    } or {
+        f"{size} {name}": partial(prepare, size)
+        for name, (prepare, sizes) in GROWING.items()
+        for size in sizes
+    }
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["ortops.validation", "ortops.models.rfcn"])
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        for name, prepare in cases.items():
+            print(f"{name:<56}{pool.submit(measure, prepare).result()}", flush=True)
 
 
 if __name__ == "__main__":
-    print("detections  classes  all equal, ms  all moved, ms")
-    for count, classes in ((10, 80), (100, 80), (300, 80), (1000, 1), (5000, 1)):
-        equal, moved = (milliseconds_per_image(count, classes, shift) for shift in (0, 1))
-        print(f"{count:10}  {classes:7}  {equal:13.1f}  {moved:13.1f}")
+    main([Path(argument).absolute() for argument in sys.argv[1:]])

@@ -82,7 +82,7 @@ class InputReader:
         if isinstance(source, Mapping):
             return Sample(self._select(source, "the given arrays"))
         path = Path(source)
-        if path.suffix.lower() == ".npz":
+        if is_npz(path):
             return Sample(self._select(load_arrays(path), str(path)), path)
         return self._read_image(path)
 
@@ -158,6 +158,10 @@ def find_sources(inputs: Sources) -> Iterable[Source]:
         inputs = [inputs]
     found = (source for given in inputs for source in _expand(given))
     return list(found) if isinstance(inputs, list | tuple) else found
+
+
+def is_npz(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".npz"
 
 
 def load_arrays(path: PathLike) -> dict[str, np.ndarray]:

@@ -78,8 +78,9 @@ def validate(
     """
     from ortops import validation
     from ortops.files import check_target
+    from ortops.inputs import is_npz
 
-    if not inputs and not against.lower().endswith(".npz"):
+    if not inputs and not is_npz(against):
         raise OrtopsError("give --inputs: images, .npz files, or folders of them")
     if report:
         if report.suffix.lower() not in (".html", ".htm"):

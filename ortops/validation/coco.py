@@ -59,8 +59,15 @@ class Annotations:
         for number, note in enumerate(dataset["annotations"], start=1):
             x, y, width, height = map(float, note["bbox"])
             # pycocotools needs fields that many tools leave out, and takes the id 0 for "unmatched".
-            defaults = {"area": width * height, "iscrowd": 0}
-            note |= defaults | note | {"id": number, "bbox": [x, y, width, height]}
+            note |= {
+                "id": number,
+                "category_id": int(note["category_id"]),
+                "bbox": [x, y, width, height],
+                "area": float(note.get("area", width * height)),
+                "iscrowd": int(note.get("iscrowd", 0)),
+            }
+        for category in dataset["categories"]:
+            category["id"] = int(category["id"])  # As text, it would equal no label.
         self.truth.dataset = {"info": {}} | dataset
         with redirect_stdout(io.StringIO()):
             self.truth.createIndex()

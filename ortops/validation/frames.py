@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from ortops import images
 from ortops.inputs import ModelInput, Sample
 
 # Stands in for the picture where a model's inputs hold none.
@@ -35,7 +34,7 @@ class Frame:
         return np.tile((size or _NOMINAL_SIZE)[::-1], 2)
 
     def to_picture(self, image: int) -> np.ndarray:
-        """The factors from the model's pixels to those of `picture`."""
+        """The factors from the model's pixels to those of the image file, or else of `picture`."""
         sample = self.sample
         # A model that takes `scale_factor` has undone the resizing itself.
         undone = sample.feeds.get("scale_factor")
@@ -47,9 +46,7 @@ class Frame:
         return np.ones(4)
 
     def picture(self, image: int) -> Image.Image | None:
-        """The image file, or else the input tensor stretched over the visible range."""
-        if self.sample.path and self.sample.original_size:
-            return images.open_image(self.sample.path)
+        """The input tensor, stretched over the visible range."""
         if self.pixels is None or image >= len(self.pixels):
             return None
         pixels = np.nan_to_num(self.pixels[image].astype(np.float32), posinf=0, neginf=0)

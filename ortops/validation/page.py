@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
@@ -11,6 +11,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from ortops.images import open_image
+from ortops.inputs import InputReader, Source, is_npz
 from ortops.validation.comparison import InputResult
 from ortops.validation.frames import Frame
 from ortops.validation.matching import ImageResult, Kind, Match
@@ -46,7 +48,7 @@ def _card(report: Report, result: InputResult, position: int, class_names: Seque
         key=lambda each: (not each.kind.is_failure, not each.kind.is_borderline, -_score(image, each)),
     )
     rows = [_row(image, each, class_names) for each in matches[:_DRAWN_MATCHES]]
-    picture = Frame(report.reader.read(report.sources[result.index])).picture(position)
+    picture = _picture(report.reader, report.sources[result.index], position)
     corners = [box["corner"] for row in rows for box in row["boxes"]]
     return {
         "title": result.name + f", image {position}" * (len(result.images) > 1),
@@ -57,6 +59,12 @@ def _card(report: Report, result: InputResult, position: int, class_names: Seque
         "listed": rows[:_TABLE_ROWS],
         "unlisted": max(len(matches) - _TABLE_ROWS, 0),
     }
+
+
+def _picture(reader: InputReader, source: Source, position: int) -> Image.Image | None:
+    if isinstance(source, Mapping) or is_npz(source):
+        return Frame(reader.read(source)).picture(position)
+    return open_image(source)
 
 
 def _score(image: ImageResult, match: Match) -> float:

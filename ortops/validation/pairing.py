@@ -11,6 +11,7 @@ from ortops.errors import OrtopsError
 
 MOST_PAIRS = 25_000_000
 _BOXES_AT_ONCE = 256
+_BOXES_PER_GROUP = 1000
 _HIGHEST_COST = 3
 _COST_UNIT = 1e-6
 # The tree cannot add up larger distances.
@@ -42,10 +43,10 @@ def neighbours(a: np.ndarray, b: np.ndarray, least_iou: float, tolerance: float 
     # Each edge that differs adds a strip to the union, which bounds the sum of the four differences.
     longer_side = np.abs(a[:, 2:] - a[:, :2]).max(axis=1) + 1
     reach = np.maximum(longer_side * (1 / least_iou - 1), 4 * tolerance) * (1 + 1e-9)
-    for first in range(0, len(a), _BOXES_AT_ONCE):
-        some = slice(first, first + _BOXES_AT_ONCE)
+    # Boxes that lie together visit the same nodes of the tree, which then stay in the cache.
+    for some in np.split(KDTree(a).indices, range(_BOXES_AT_ONCE, len(a), _BOXES_AT_ONCE)):
         near = tree.query_ball_point(a[some], reach[some], p=1)
-        rows = np.repeat(np.arange(first, first + len(near)), list(map(len, near)))
+        rows = np.repeat(some, list(map(len, near)))
         if (total := total + len(rows)) > MOST_PAIRS:
             raise OrtopsError(
                 f"an image has more than {MOST_PAIRS:,} pairs of overlapping boxes, too many to match: "
@@ -72,7 +73,7 @@ def _independent_groups(ours: np.ndarray, theirs: np.ndarray) -> list[np.ndarray
     theirs = theirs + ours.max() + 1
     links = sparse.coo_array((np.ones(len(ours), bool), (ours, theirs)), shape=(theirs.max() + 1,) * 2)
     components = connected_components(links, directed=False)[1]
-    groups = (np.bincount(components).cumsum() // (4 * _BOXES_AT_ONCE))[components[ours]]
+    groups = (np.bincount(components).cumsum() // _BOXES_PER_GROUP)[components[ours]]
     order = np.argsort(groups, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
 

@@ -116,6 +116,15 @@ def test_mean_average_precision(workplace, first_category, labels):
     assert accuracy["images"] == 4 and accuracy["labels"].startswith(labels)
 
 
+def test_annotations_with_numbers_as_text(workplace):
+    pytest.importorskip("pycocotools")
+    file = workplace / "coco.json"
+    annotate(file, 0)
+    file.write_text(json.dumps(json.loads(file.read_text(), parse_int=str, parse_float=str)))
+    accuracy = ortops.validate("right.onnx", "right.onnx", "my photos", annotations=file).accuracy
+    assert (accuracy.reference.map, accuracy.labels) == (pytest.approx(1), "category ids")
+
+
 def test_annotations_that_do_not_fit(workplace):
     pytest.importorskip("pycocotools")
     annotate(workplace / "coco.json", 0)
