@@ -20,7 +20,7 @@ from ortops.validation.references import ReferenceLike, open_reference
 from ortops.validation.report import Report
 from ortops.validation.settings import Cuts, Tolerances, find_cuts
 from ortops.validation.ties import TieBreaker
-from ortops.validation.tracing import Trace, trace
+from ortops.validation.tracing import Trace, Values, trace
 
 __all__ = ["Cuts", "Kind", "Layout", "Preprocessing", "Report", "Tolerances", "validate"]
 
@@ -100,9 +100,12 @@ def _trace_worst(comparison: Comparison, report: Report) -> Trace | None:
     sample = comparison.reader.read(report.sources[worst.index])
     # One node rounds far less than a whole model does.
     tolerance = comparison.tolerances.tensor / 10
+    reference = comparison.reference
+
+    def shown(names: set[str]) -> Values:
+        return {**reference.outputs(sample, worst.index), **reference.values(sample, worst.index, names)}
+
     try:
-        reference = comparison.reference
-        values = {**reference.outputs(sample, worst.index), **reference.values(sample, worst.index)}
-        return trace(comparison.candidate, sample.feeds, values, worst.name, tolerance)
+        return trace(comparison.candidate, sample.feeds, shown, worst.name, tolerance)
     except Exception as error:  # The verdict stands without a trace.
         return Trace(worst.name, tolerance, [], difference=str(error))

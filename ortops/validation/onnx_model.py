@@ -89,6 +89,8 @@ class OnnxModel(LoadsLazily):
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
+        # Otherwise a `Shape` may run last, and keep its input in memory.
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         session = self.open(model, options)
         numeric = [value.name for value in session.get_outputs() if value.type in _NUMERIC]
         return dict(zip(numeric, session.run(numeric, feeds), strict=True)) if numeric else {}

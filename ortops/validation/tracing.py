@@ -1,18 +1,26 @@
 """Finding the node at which two models part."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 import onnx
 
+from ortops import ops
 from ortops.inputs import Feeds
 from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.tensors import describe_difference, relative_error
 
 Values = Mapping[str, np.ndarray]
+Shown = Callable[[set[str]], Values]
+"""Runs the reference for those of the values that it knows. It may give others too."""
 
+MOST_ELEMENTS = 400_000_000
 _OWN = "ortops.own/"
+_MAY_GIVE_NO_TENSOR = re.compile("Sequence|Optional|^(If|Loop|Identity)$")
 
 
 @dataclass(frozen=True)
@@ -56,13 +64,68 @@ class Trace:
         return text
 
 
-def trace(candidate: OnnxModel, feeds: Feeds, reference: Values, input_name: str, tolerance: float) -> Trace:
-    """Runs the candidate by itself, then with each value that the reference has put in place of its own."""
-    graph = candidate.proto.graph
+def trace(candidate: OnnxModel, feeds: Feeds, reference: Shown, input_name: str, tolerance: float) -> Trace:
+    """Compares the values that fit in memory, and then those that were left out just before the fault."""
+    producers = _producers(candidate)
+    sizes = _sizes(candidate, feeds, producers)
+
+    def compare(names: set[str], cleared: set[str]) -> Trace:
+        shown = {name: value for name, value in reference(names).items() if name in names}
+        return _compare(candidate, feeds, shown, cleared, input_name, tolerance)
+
+    taken = _smallest(producers, sizes)
+    coarse = compare(taken, cleared=set())
+    if not coarse.first:
+        return coarse
+    span = _upstream([coarse.first.value], producers, taken - {coarse.first.value})
+    if len(span) == 1:
+        return coarse
+    sources = {name for value in span for name in _reads(producers[value]) if name in taken}
+    # What feeds the sources is not checked this time, so they keep their errors from the first pass.
+    fine = compare(_smallest(span, sizes) | sources | {coarse.first.value}, cleared=sources)
+    if not fine.first:
+        return coarse
+    layers = {layer.value: layer for layer in coarse.layers}
+    layers |= {layer.value: layer for layer in fine.layers if layer.value in span}
+    return replace(fine, layers=[layers[name] for name in producers if name in layers])
+
+
+def _producers(model: OnnxModel) -> dict[str, onnx.NodeProto]:
     # A constant is a weight: the node that reads it takes the blame.
-    producers = {
-        name: node for node in graph.node if node.op_type != "Constant" for name in node.output if name
-    }
+    nodes = (node for node in model.proto.graph.node if node.op_type != "Constant")
+    return {name: node for node in nodes for name in node.output if name}
+
+
+def _sizes(model: OnnxModel, feeds: Feeds, producers: Mapping[str, onnx.NodeProto]) -> Counter[str]:
+    """The number of elements of each value that is sure to be a tensor."""
+    tensors = [
+        name
+        for name, node in producers.items()
+        if node.domain in ("", ops.DOMAIN) and not _MAY_GIVE_NO_TENSOR.search(node.op_type)
+    ]
+    measured = onnx.ModelProto()
+    measured.CopyFrom(model.proto)
+    measured.graph.node.extend(onnx.helper.make_node("Shape", [name], [_OWN + name]) for name in tensors)
+    shapes = model.values(feeds, {_OWN + name for name in tensors}, measured)
+    return Counter({name: int(shapes[_OWN + name].prod()) for name in tensors})
+
+
+def _smallest(names: Iterable[str], sizes: Counter[str]) -> set[str]:
+    ranked = sorted(names, key=sizes.__getitem__)
+    totals = accumulate(sizes[name] for name in ranked)
+    return {name for name, total in zip(ranked, totals, strict=True) if total <= MOST_ELEMENTS}
+
+
+def _compare(
+    candidate: OnnxModel,
+    feeds: Feeds,
+    reference: Values,
+    cleared: set[str],
+    input_name: str,
+    tolerance: float,
+) -> Trace:
+    """Runs the candidate by itself, then with each value that the reference has put in place of its own."""
+    producers = _producers(candidate)
     free = candidate.values(feeds, producers.keys() & reference.keys())
     want = {
         name: np.asarray(reference[name], value.dtype, order="C")
@@ -89,6 +152,7 @@ def trace(candidate: OnnxModel, feeds: Feeds, reference: Values, input_name: str
         for name, node in producers.items()
         if name in want and not (node.op_type == "TopK" and name == node.output[1])  # Ties may go either way.
     ]
+    suspects -= cleared
     first = next((layer for layer in layers if layer.value in suspects and layer.own_error > tolerance), None)
     if first is None:
         return Trace(input_name, tolerance, layers)

@@ -37,6 +37,29 @@ def test_planted_fault_is_traced_to_its_node_alone(fault, node):
     assert f"first to differ  '{node}'" in report.summary()
 
 
+@pytest.mark.parametrize(("fault", "node"), FAULTS.values(), ids=FAULTS)
+def test_a_model_too_large_for_one_pass_is_traced_in_two(monkeypatch, fault, node):
+    monkeypatch.setattr("ortops.validation.tracing.MOST_ELEMENTS", 3000)
+    trace = ortops.validate(detector(**fault), detector(), scenes(1)).trace
+    assert trace.first.node == node and trace.first in trace.layers
+    assert next(layer.node for layer in trace.layers if layer.own_error > trace.tolerance) == node
+    assert "conv1" not in [layer.node for layer in trace.layers]
+
+
+def test_a_model_with_sequences_and_bfloat16_is_traced():
+    def model(op):
+        return parser.parse_model(f"""<ir_version: 9, opset_import: ["": 18]>
+            g (float[2] x) => (float[2] y) {{
+                parts = SplitToSequence (x)
+                joined = ConcatFromSequence <axis = 0> (parts)
+                narrow = Cast <to = 16> (joined)
+                wide = Cast <to = 1> (narrow)
+                y = {op} (wide)
+            }}""")
+
+    assert ortops.validate(model("Exp"), model("Abs"), {"x": np.ones(2)}).trace.first.node == "y"
+
+
 def test_models_in_files_with_external_weights(tmp_path):
     save_model(detector(scale=0.125), tmp_path / "a model.onnx", external_weights=True)
     save_model(detector(), tmp_path / "b.onnx", external_weights=True)

@@ -23,8 +23,8 @@ class Reference(LoadsLazily, ABC):
     def run(self, sample: Sample, index: int) -> Mapping[str, Any] | list[Any]:
         """Gives the outputs for the `index`-th input, by name or in order."""
 
-    def values(self, sample: Sample, index: int) -> Mapping[str, np.ndarray]:
-        """Gives what it knows of the values inside the candidate, under the candidate's names."""
+    def values(self, sample: Sample, index: int, names: set[str]) -> Mapping[str, np.ndarray]:
+        """Gives what it knows of the named values inside the candidate, and maybe others."""
         results = self.run(sample, index)
         return (
             {name: as_array(value) for name, value in results.items()} if isinstance(results, Mapping) else {}

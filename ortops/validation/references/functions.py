@@ -45,7 +45,7 @@ class Torch(Function):
                 module.training = False
             return self._call(arguments, self.function.forward)
 
-    def values(self, sample: Sample, index: int) -> Mapping[str, np.ndarray]:
+    def values(self, sample: Sample, index: int, names: set[str]) -> Mapping[str, np.ndarray]:
         """Pairs what each submodule returns with the last node that `torch.onnx.export` made for it."""
         last_value = {
             scope: node.output[0]
@@ -62,7 +62,7 @@ class Torch(Function):
 
         with ExitStack() as hooks:
             for scope, module in self.function.named_modules():
-                if scope and scope in last_value:
+                if scope and last_value.get(scope) in names:
                     hooks.enter_context(module.register_forward_hook(partial(record, last_value[scope])))
             self.run(sample, index)
         return values

@@ -28,8 +28,7 @@ class OtherOnnx(Reference):
     def run(self, sample: Sample, index: int) -> Mapping[str, Any]:
         return self.model.run(self._feeds(sample))
 
-    def values(self, sample: Sample, index: int) -> Mapping[str, np.ndarray]:
-        names = {name for node in self.candidate.proto.graph.node for name in node.output}
+    def values(self, sample: Sample, index: int, names: set[str]) -> Mapping[str, np.ndarray]:
         return self.model.values(self._feeds(sample), names)
 
     def _feeds(self, sample: Sample) -> Feeds:
@@ -54,7 +53,7 @@ class Numpy(Reference):
     def run(self, sample: Sample, index: int) -> list[Any]:
         return self.evaluator.run(None, sample.feeds)
 
-    def values(self, sample: Sample, index: int) -> Mapping[str, np.ndarray]:
+    def values(self, sample: Sample, index: int, names: set[str]) -> Mapping[str, np.ndarray]:
         values = self.evaluator.run(None, sample.feeds, intermediate=True)
         return {
             name: np.asarray(each)

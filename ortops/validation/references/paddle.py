@@ -30,7 +30,7 @@ class Paddle(Reference):
     def run(self, sample: Sample, index: int) -> list[Any]:
         return _predict(self.predictor, sample)
 
-    def values(self, sample: Sample, index: int) -> Mapping[str, np.ndarray]:
+    def values(self, sample: Sample, index: int, names: set[str]) -> Mapping[str, np.ndarray]:
         """Pairs the n-th result of each type of operator with the n-th group of nodes made for that type.
 
         `ortops export` names its nodes `<Paddle's operator>_<number>/<ONNX's>`. A type is left out unless
