@@ -33,13 +33,20 @@ def _export(module: Any, example: Any, path: Path, **options: Any) -> None:
         torch.onnx.export(module.eval(), (example,), path, verbose=False, external_data=False, **options)
 
 
-def _torchvision(name: str, size: tuple[int, int], path: Path) -> None:
+def _torchvision(name: str, size: tuple[int, int], path: Path, rescale: bool = False) -> None:
+    """As initialised, a deep network's features fade to nothing; `rescale` makes it detect things."""
     import torch
     import torchvision
 
+    from tests.support.torch_models import randomised
+
     torch.manual_seed(0)
     module = torchvision.models.get_model(name, weights=None, weights_backbone=None)
-    _export(module, [torch.rand(3, *size)], path, dynamo=False, opset_version=17)
+    images = [torch.rand(3, *size)]
+    if rescale:
+        threshold = module.roi_heads.score_thresh
+        randomised(module, images).roi_heads.score_thresh = threshold
+    _export(module, images, path, dynamo=False, opset_version=17)
 
 
 def _deformable_detr(path: Path) -> None:
@@ -64,7 +71,7 @@ MODELS = [
         "Faster R-CNN MobileNet",
         "random",
         1.5,
-        partial(_torchvision, "fasterrcnn_mobilenet_v3_large_fpn", (480, 640)),
+        partial(_torchvision, "fasterrcnn_mobilenet_v3_large_fpn", (480, 640), rescale=True),
     ),
     Model("SSDlite", "random", 3, partial(_torchvision, "ssdlite320_mobilenet_v3_large", (320, 320))),
     Model("Deformable DETR", "random", 1.25, _deformable_detr),

@@ -61,6 +61,7 @@ def measure(model: Model, path: Path, arguments: argparse.Namespace) -> None:
         stock = in_session(onnxruntime.InferenceSession, original, feeds, threads)
         ours = in_session(ortops.InferenceSession, optimized, feeds, threads)
         for got, expected in zip(ours(), stock(), strict=True):
+            assert expected.size, f"{model.name} detects nothing, so there is nothing to compare"
             np.testing.assert_allclose(got, expected, 1e-3, 1e-3, err_msg=model.name)
         before, after, peer = best_times([stock, ours, in_openvino(path, feeds, threads)], arguments.rounds)
         times = [f"{each * 1e3:.1f}" if math.isfinite(each) else "fails" for each in (before, after, peer)]
