@@ -57,7 +57,7 @@ def _probed(model: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
             graph.node.extend(helper.make_node(kind, [name], [f"{name}/{kind}"]) for kind in _PROBES)
             graph.output.extend(helper.make_empty_tensor_value_info(f"{name}/{kind}") for kind in _PROBES)
 
-    probe(value.name for value in (*graph.input, *graph.initializer))
+    probe([value.name for value in graph.input] + [tensor.name for tensor in graph.initializer])
     for node in model.graph.node:
         graph.node.append(node)
         probe(node.output)

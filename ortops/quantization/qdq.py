@@ -99,9 +99,8 @@ class _Writer:
 
     def add_quantized(self, node: onnx.NodeProto) -> None:
         for index, name in enumerate(activations_read(node)):
-            if (
-                name not in self.grids
-            ):  # It comes from a float node, whose other readers keep the exact values.
+            # The other readers of a float node's result keep its exact values.
+            if name not in self.grids:
                 node.input[index] = f"{name}/rounded"
                 if node.input[index] not in self.grids:
                     self._add_pair(name, node.input[index], _grid(*self.ranges[name]))
@@ -110,9 +109,8 @@ class _Writer:
         if node.op_type == "Conv":
             self.convolutions[node.input[1]].append(node)
         keeps_grid = node.op_type in ("MaxPool", "Resize")
-        self._add_pair(
-            node.output[0], result, self.grids[node.input[0]] if keeps_grid else _grid(*self.ranges[result])
-        )
+        grid = self.grids[node.input[0]] if keeps_grid else _grid(*self.ranges[result])
+        self._add_pair(node.output[0], result, grid)
 
     def _add_pair(self, source: str, result: str, grid: Grid) -> None:
         self.grids[result] = grid
@@ -140,11 +138,8 @@ class _Writer:
             node.input[1] = f"{name}/rounded"
         for node, bias in biases:
             node.input[2] = f"{node.output[0]}/bias"
-            nodes.append(
-                self._constant(
-                    node.input[2], bias, _usable(scale * self.grids[node.input[0]].scale), np.int32
-                )
-            )
+            product_scale = _usable(scale * self.grids[node.input[0]].scale)
+            nodes.append(self._constant(node.input[2], bias, product_scale, np.int32))
         return nodes
 
     def _read(self, name: str) -> np.ndarray:
