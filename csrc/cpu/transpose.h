@@ -71,9 +71,8 @@ HWY_INLINE void TransposePart(const float* from, int64_t from_stride, float* to,
   Transpose(v);
   HWY_UNROLL(16)
   for (int column = 0; column < kLanes; ++column) {
-    if (column >= columns) break;
     float* row = to + column * to_stride;
-    kPad || rows == kLanes ? hn::StoreU(v[column], d, row) : StoreFirst(v[column], d, row, rows);
+    if (column < columns) kPad ? hn::StoreU(v[column], d, row) : StoreFirst(v[column], d, row, rows);
   }
 }
 
