@@ -30,7 +30,7 @@ HWY_INLINE void WithRowCopier(int64_t length, const Use& use) {
   use([last = length - kPiece](const uint8_t* from, uint8_t* to) {
     CopyPiece<kPiece>(from, to);
     if constexpr (kPiece == sizeof(FloatVector)) {
-      const int64_t aligned = kPiece - reinterpret_cast<uintptr_t>(from) % kPiece;
+      const int64_t aligned = kPiece - reinterpret_cast<uintptr_t>(to) % kPiece;
       for (int64_t at = aligned; at < last; at += kPiece) CopyPiece<kPiece>(from + at, to + at);
     }
     CopyPiece<kPiece>(from + last, to + last);

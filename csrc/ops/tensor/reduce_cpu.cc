@@ -39,6 +39,7 @@ class Reducer {
   static constexpr int64_t kWidth = HWY_MAX_LANES_D(D);
   static constexpr int64_t kTileVectors = 256;
   static constexpr int64_t kRowsAtOnce = 8;
+  static constexpr int64_t kShortRun = 16 * kWidth;
   static constexpr int kTotals = 8;
   static constexpr uintptr_t kLookAhead = 8192;  // Bytes, for a single stream.
 
@@ -117,7 +118,7 @@ class Reducer {
 
   // Aligned loads are a quarter faster. They only rotate the ring of lanes that `totals` forms, and halving
   // that ring pairs the same lanes however it is rotated, so the result does not depend on the address.
-  static HWY_INLINE V JoinLongRun(const In* from, int64_t length) {
+  static HWY_NOINLINE V JoinLongRun(const In* from, int64_t length) {
     const int64_t head = kWidth - reinterpret_cast<uintptr_t>(from) / sizeof(In) % kWidth;
     V totals[kTotals];
     Unrolled<kTotals>([&](int index) { totals[index] = Start(); });
@@ -125,14 +126,15 @@ class Reducer {
     const In* const end = from + length;
     for (from += head; end - from >= kTotals * kWidth; from += kTotals * kWidth) {
       Unrolled<kTotals>([&](int index) {
-        PrefetchAhead(from + index * kWidth, kLookAhead);
         totals[index] = Fold::Join(totals[index], Read(AllLanes<D>(), from + index * kWidth));
       });
     }
     Unrolled<kTotals>([&](int index) {
-      PrefetchAhead(from + index * kWidth, kLookAhead);
+      const int64_t left = end - from - index * kWidth;
+      if (left <= 0) return;
+      const In* at = from + index * kWidth;
       totals[index] =
-          Fold::Join(totals[index], ReadFirst(end - from - index * kWidth, from + index * kWidth));
+          Fold::Join(totals[index], left >= kWidth ? Read(AllLanes<D>(), at) : ReadFirst(left, at));
     });
     const auto quarter = [&](int index) { return Fold::Join(totals[index], totals[index + 4]); };
     return Rotate(Fold::Join(Fold::Join(quarter(0), quarter(2)), Fold::Join(quarter(1), quarter(3))),
@@ -141,7 +143,7 @@ class Reducer {
 
   // Joins a run of elements down to one vector.
   static HWY_INLINE V JoinRun(const In* from, int64_t length) {
-    if (length > 16 * kWidth) return JoinLongRun(from, length);
+    if (length > kShortRun) return JoinLongRun(from, length);
     V total = Start();
     ForEachVector<D>(length, [&](int64_t index, auto lanes) {
       PrefetchAhead(from + index, kLookAhead);
@@ -177,21 +179,33 @@ class Reducer {
     return begin;
   }
 
+  // The same for any short length. The runs advance in step.
+  static HWY_NOINLINE HWY_FLATTEN int64_t JoinShortRuns(int64_t length, const In* x, Out* y, int64_t begin,
+                                                        int64_t end) {
+    for (; begin + kWidth <= end; begin += kWidth) {
+      V totals[kWidth];
+      Unrolled<kWidth>([&](int run) { totals[run] = Start(); });
+      const In* ahead = x + begin * length;
+      ForEachVector<D>(length, [&](int64_t index, auto lanes) {
+        const In* from = x + begin * length + index;
+        Unrolled<kWidth>([&](int run) {
+          PrefetchAhead(ahead, kLookAhead);
+          totals[run] = Fold::Join(totals[run], lanes.Pad(Read(lanes, from), Start()));
+          from += length, ahead += lanes.count;
+        });
+      });
+      hn::StoreU(JoinLanes<kWidth>([&](int run) { return totals[run]; }), D(), y + begin);
+    }
+    return begin;
+  }
+
   // The reduced axis is the innermost.
   static HWY_FLATTEN void JoinRuns(const ReductionPass& pass, const In* x, Out* y, int64_t begin,
                                    int64_t end) {
-    if (const int64_t length = pass.length; length <= kWidth) {
-      if (length == 2) begin = JoinTinyRuns<2>(x, y, begin, end);
-      if (length == 3) begin = JoinTinyRuns<3>(x, y, begin, end);
-      if (length == 4) begin = JoinTinyRuns<4>(x, y, begin, end);
-      for (; begin + kWidth <= end; begin += kWidth) {
-        const auto read = [&](int run) {
-          PrefetchAhead(x + (begin + run) * length, kLookAhead);
-          return ReadFirst(length, x + (begin + run) * length);
-        };
-        hn::StoreU(JoinLanes<kWidth>(read), D(), y + begin);
-      }
-    }
+    if (pass.length == 2) begin = JoinTinyRuns<2>(x, y, begin, end);
+    if (pass.length == 3) begin = JoinTinyRuns<3>(x, y, begin, end);
+    if (pass.length == 4) begin = JoinTinyRuns<4>(x, y, begin, end);
+    if (pass.length <= kShortRun) begin = JoinShortRuns(pass.length, x, y, begin, end);
     Cursor cursor(pass, x, begin);
     V totals[kWidth];
     std::fill_n(totals, kWidth, Start());
