@@ -8,16 +8,15 @@ Python's figures leave out the imports, a first tiny export and, for PyTorch, th
 """
 
 import argparse
-import multiprocessing
 import os
-import re
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from benchmarks.memory import in_fresh_process, peak_growth
 
 # Blocks and channels of a network: two sizes of its graph, and then two of its weights. A block is a
 # residual convolution and a softmax over the pixels, which reshapes by dynamic sizes.
@@ -27,22 +26,12 @@ _NETWORKS = {
 }
 
 
-def _in_a_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
-
-def _peak_mebibytes() -> int:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) >> 10
-
-
 def _measure(export: Callable[..., Any], *arguments: Any) -> str:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.onnx")
-        Path("/proc/self/clear_refs").write_text("5")  # The peak falls to what is in use now.
-        before, start = _peak_mebibytes(), time.process_time()
-        model = export(*arguments, file)
-        seconds, memory = time.process_time() - start, _peak_mebibytes() - before
+        start = time.process_time()
+        model, growth = peak_growth(lambda: export(*arguments, file))
+        seconds, memory = time.process_time() - start, growth >> 20
         return f"{len(model.graph.node)} | {file.stat().st_size / 2**20:.0f} | {seconds:.2f} | {memory}"
 
 
@@ -106,14 +95,14 @@ def _export_torchvision(name: str) -> str:
 
 
 def _paddle_row(folder: str) -> str:
-    return f"{_in_a_new_process(_export_paddle, folder)} | {_run_command(folder)}"
+    return f"{in_fresh_process(_export_paddle, folder)} | {_run_command(folder)}"
 
 
 def _network_row(framework: str, blocks: int, channels: int) -> str:
     if framework == "torch":
-        return _in_a_new_process(_export_torch_network, blocks, channels)
+        return in_fresh_process(_export_torch_network, blocks, channels)
     with tempfile.TemporaryDirectory() as folder:
-        _in_a_new_process(_save_paddle_network, blocks, channels, folder)
+        in_fresh_process(_save_paddle_network, blocks, channels, folder)
         return _paddle_row(folder)
 
 
@@ -125,7 +114,7 @@ def main() -> None:
     is_paddle = arguments.framework == "paddle"
     print("model | nodes | file, MiB | s | memory, MiB" + " | command, s | its memory, MiB" * is_paddle)
     for model in arguments.models:
-        row = _paddle_row(model) if is_paddle else _in_a_new_process(_export_torchvision, model)
+        row = _paddle_row(model) if is_paddle else in_fresh_process(_export_torchvision, model)
         print(f"{Path(model).name} | {row}", flush=True)
     for blocks, channels in [] if arguments.models else _NETWORKS[arguments.framework]:
         row = _network_row(arguments.framework, blocks, channels)

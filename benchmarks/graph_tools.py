@@ -5,38 +5,25 @@ Each is measured in a process of its own, on made-up models of two sizes or on t
 
 import argparse
 import re
-import subprocess
-import sys
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 
+import ortops
 from benchmarks import shapes
+from benchmarks.memory import in_fresh_process, peak_bytes
+from ortops.cli import app
 from ortops.files import load_model, save_model
 from ortops.inputs import InputReader
 from ortops.timing import random_feeds
 
 COMMANDS = {"infer_shapes": "shapes", "optimize": "optimize", "quantize": "quantize"}
-_CALL = """
-import onnx, ortops
-function, model = getattr(ortops, sys.argv[1]), onnx.load(sys.argv[2])
-start = time.process_time()
-function(model, *sys.argv[3:])
-"""
-_COMMAND = """
-from ortops.cli import app
-start = 0
-app(sys.argv[1:], standalone_mode=False)
-"""
-# The peak that `getrusage` gives would include that of the parent.
-_MEASURED = """import sys, time
-{}
-print(time.process_time() - start, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-"""
 # Ten nodes, of which three rewrites take seven.
 _BLOCK = """
     conv# = Conv(IN, w#)
@@ -75,11 +62,19 @@ MODELS: dict[str, Callable[[], onnx.ModelProto]] = {
 }
 
 
-def measure(program: str, *arguments: str | Path) -> list[str]:
-    """The processor's seconds, and the greatest resident size in GB."""
-    output = subprocess.check_output([sys.executable, "-P", "-c", _MEASURED.format(program), *arguments])
-    seconds, kibibytes = map(float, output.split()[-2:])
-    return [f"{seconds:.2f}", f"{kibibytes * 1024 / 1e9:.2f}"]
+def time_call(function: str, model: Path, *inputs: Path) -> tuple[float, int]:
+    """The processor's seconds, and the greatest size of the process."""
+    work, proto = getattr(ortops, function), onnx.load(model)
+    start = time.process_time()
+    work(proto, *inputs)
+    return time.process_time() - start, peak_bytes()
+
+
+def time_command(*arguments: str | Path) -> tuple[float, int]:
+    """The same, with the imports."""
+    with redirect_stdout(None):
+        app(list(map(str, arguments)), standalone_mode=False)
+    return time.process_time(), peak_bytes()
 
 
 def row(function: str, model: Path, folder: Path) -> list[str]:
@@ -87,7 +82,9 @@ def row(function: str, model: Path, folder: Path) -> list[str]:
     for path in inputs:
         np.savez(path, **random_feeds(InputReader(load_model(model, weights=False))))
     options = ["-o", folder / "out.onnx", *(f"--inputs={path}" for path in inputs)]
-    return measure(_CALL, function, model, *inputs) + measure(_COMMAND, COMMANDS[function], model, *options)
+    call = in_fresh_process(time_call, function, model, *inputs)
+    command = in_fresh_process(time_command, COMMANDS[function], model, *options)
+    return [f"{figure:.2f}" for seconds, size in (call, command) for figure in (seconds, size / 1e9)]
 
 
 def main() -> None:

@@ -4,13 +4,10 @@ Usage: python -m benchmarks.validation             at ten times the detections, 
        python -m benchmarks.validation MODEL...    sessions and commands on these ONNX files
 """
 
-import multiprocessing
-import re
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -20,6 +17,7 @@ import onnx
 import onnxruntime
 
 import ortops
+from benchmarks.memory import in_fresh_process, peak_growth
 from ortops import cli, images
 from ortops.files import load_model
 from ortops.inputs import InputReader
@@ -102,18 +100,13 @@ ON_A_MODEL: dict[str, Callable[[Path], Job]] = {
 }
 
 
-def megabytes(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def measure(prepare: Callable[[], Job]) -> str:
     OnnxModel.threads = 1
     with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(None):
         job = prepare()
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-        held, start = megabytes("VmRSS"), time.process_time()
-        job()
-        return f"{time.process_time() - start:8.3f} s {megabytes('VmHWM') - held:7.0f} MB more"
+        start = time.process_time()
+        growth = peak_growth(job)[1]
+        return f"{time.process_time() - start:8.3f} s {growth >> 20:7} MB more"
 
 
 def main(models: list[Path]) -> None:
@@ -126,11 +119,8 @@ def main(models: list[Path]) -> None:
         for name, (prepare, sizes) in GROWING.items()
         for size in sizes
     }
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["ortops.validation", "ortops.models.rfcn"])
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for name, prepare in cases.items():
-            print(f"{name:<56}{pool.submit(measure, prepare).result()}", flush=True)
+    for name, prepare in cases.items():
+        print(f"{name:<56}{in_fresh_process(measure, prepare)}", flush=True)
 
 
 if __name__ == "__main__":

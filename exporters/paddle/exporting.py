@@ -1,8 +1,5 @@
 """From the files of a Paddle model to a finished ONNX model."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,7 +10,8 @@ from onnx import helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from ortops import ops
-from ortops.errors import OrtopsError
+from ortops.collector import collector_paused
+from ortops.errors import OrtopsError, blaming
 from ortops.exporters.finishing import LARGEST_SMALL_CONSTANT, PENDING, finish
 from ortops.exporters.paddle.builder import OPSET, names_read
 from ortops.exporters.paddle.convert import Converter
@@ -28,19 +26,7 @@ from ortops.session import InferenceSession
 _PADDLE_SUFFIXES = (".json", ".pdmodel", ".pdiparams")
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Most objects live to the end. Searching them for cycles would take a quarter of a large export."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def export(
     source: PathLike, output: PathLike | None = None, *, prefer_standard: bool = False
 ) -> onnx.ModelProto:
@@ -108,7 +94,5 @@ def _check_that_it_loads(model: onnx.ModelProto) -> None:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
+    with blaming(f"ONNX Runtime {onnxruntime.__version__} cannot run the result"):
         InferenceSession(trial, options, ["CPUExecutionProvider"], enable_fallback=False)
-    except Exception as error:  # ONNX Runtime's errors share no base class
-        raise OrtopsError(f"ONNX Runtime {onnxruntime.__version__} cannot run the result: {error}") from error

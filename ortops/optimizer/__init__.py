@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from ortops import ops
+from ortops.collector import collector_paused
 from ortops.errors import OrtopsError
 from ortops.graphs import all_nodes
 from ortops.optimizer.edit import Editor
@@ -19,6 +20,7 @@ def optimize(model: onnx.ModelProto) -> onnx.ModelProto:
     return optimize_and_count(model)[0]
 
 
+@collector_paused()
 def optimize_and_count(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Counter[str]]:
     """`optimize`, and how often each rewrite was applied."""
     result, counts = infer_shapes(model), Counter[str]()

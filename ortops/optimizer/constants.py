@@ -9,6 +9,8 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from ortops.errors import blaming
+
 # Sizes, axes and factors are small; this bound keeps a search out of the network itself.
 _MOST_ELEMENTS = 256
 _FOLDED = {
@@ -74,7 +76,8 @@ def _compute(value: ir.Value) -> np.ndarray | None:
         tensor = ir.convenience.get_const_tensor(value)
         if tensor is None or isinstance(tensor, ir.ExternalTensor) or tensor.size > _MOST_ELEMENTS:
             return None
-        return tensor.numpy()
+        with blaming(f"the constant '{value.name}' is damaged"):
+            return tensor.numpy()
     if (node.domain, node.op_type) == ("", "Shape"):
         return _sizes(node)
     operands = _operands(value)

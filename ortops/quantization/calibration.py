@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 from onnxruntime import GraphOptimizationLevel
 
-from ortops.errors import OrtopsError
+from ortops.errors import OrtopsError, blaming
 from ortops.files import save_model
 from ortops.inputs import Feeds
 from ortops.quantization.preparation import open_session
@@ -28,10 +28,8 @@ def calibrate(
     outputs = [f"{name}/{probe}" for name in owners for probe in _PROBES]
     lows, highs, count = np.full(len(owners), np.inf), np.full(len(owners), -np.inf), 0
     for count, feeds in enumerate(samples, 1):
-        try:
+        with blaming(f"the model failed on calibration input {count}"):
             found = session.run(outputs, feeds)
-        except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
-            raise OrtopsError(f"the model failed on calibration input {count}: {error}") from error
         lows = np.minimum(lows, [each.min(initial=np.inf) for each in found[::2]])
         highs = np.maximum(highs, [each.max(initial=-np.inf) for each in found[1::2]])
     if not count:

@@ -10,7 +10,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime import GraphOptimizationLevel
 
-from ortops.errors import OrtopsError
+from ortops.errors import OrtopsError, blaming
 from ortops.files import load_model, save_model
 from ortops.session import InferenceSession
 from ortops.shapes import write_shapes
@@ -26,10 +26,8 @@ def open_session(
     if save_to:
         options.optimized_model_filepath = str(save_to)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-    try:
+    with blaming(f"ONNX Runtime cannot load {title}"):
         return InferenceSession(path, options, ["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
-        raise OrtopsError(f"ONNX Runtime cannot load {title}: {error}") from error
 
 
 def prepare(model: onnx.ModelProto, exclude: Collection[str], path: Path) -> set[str]:

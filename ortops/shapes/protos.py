@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+from ortops.errors import blaming
 from ortops.shapes.sizes import MAX_VALUES, Size, Tensor, is_unknown, symbol, text, unknown
 
 INTEGERS = (TensorProto.INT32, TensorProto.INT64)
@@ -41,7 +42,8 @@ def read_constant(proto: TensorProto) -> Tensor:
     tensor = Tensor(proto.data_type, tuple(proto.dims))
     is_short = len(proto.dims) <= 1 and math.prod(proto.dims) <= _LONGEST_READ.get(proto.data_type, -1)
     if is_short and proto.data_location != TensorProto.EXTERNAL:
-        return replace(tensor, values=tuple(numpy_helper.to_array(proto).ravel().tolist()))
+        with blaming(f"the constant '{proto.name}' is damaged"):
+            return replace(tensor, values=tuple(numpy_helper.to_array(proto).ravel().tolist()))
     return tensor
 
 

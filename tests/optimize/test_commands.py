@@ -101,6 +101,19 @@ def test_bad_input(folder, arguments, message):
 
 
 @pytest.mark.parametrize("inputs", [[], ["--inputs", "photo.PNG"]])
+@pytest.mark.parametrize("command", ["shapes", "optimize"])
+def test_a_damaged_constant_is_named(tmp_path, command):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18]>
+        g (float[6] x) => (float[2, 3] y) <int64[2] sizes = {2, 3}> { y = Reshape(x, sizes) }""")
+    model.graph.initializer[0].raw_data = b"cut short"
+    onnx.save(model, tmp_path / "model.onnx")
+    status, _, message = run_command(command, tmp_path / "model.onnx", "-o", tmp_path / "out.onnx")
+    assert status == 2
+    assert message.startswith("error: the constant 'sizes' is damaged")
+    assert not (tmp_path / "out.onnx").exists()
+
+
 def test_bench_lists_each_type_of_operator(folder, network, inputs):
     onnx.save(ortops.optimize(network), "fast.onnx")
     status, text = run("bench", "fast.onnx", "--threads", 1, *inputs)
