@@ -101,6 +101,15 @@ def test_bad_input(folder, arguments, message):
 
 
 @pytest.mark.parametrize("inputs", [[], ["--inputs", "photo.PNG"]])
+def test_bench_lists_each_type_of_operator(folder, network, inputs):
+    onnx.save(ortops.optimize(network), "fast.onnx")
+    status, text = run("bench", "fast.onnx", "--threads", 1, *inputs)
+    rows = {row[0]: row[1:] for row in map(str.split, text.splitlines()[1:-1])}
+    assert (status, rows["CrossMapNorm"][0], rows["Conv"][0]) == (0, "1", "1")
+    assert sum(float(share[:-1]) for *_, share in rows.values()) == pytest.approx(100, abs=0.3)
+    assert ("random data" in text) == (not inputs)
+
+
 @pytest.mark.parametrize("command", ["shapes", "optimize"])
 def test_a_damaged_constant_is_named(tmp_path, command):
     model = onnx.parser.parse_model("""
@@ -112,15 +121,6 @@ def test_a_damaged_constant_is_named(tmp_path, command):
     assert status == 2
     assert message.startswith("error: the constant 'sizes' is damaged")
     assert not (tmp_path / "out.onnx").exists()
-
-
-def test_bench_lists_each_type_of_operator(folder, network, inputs):
-    onnx.save(ortops.optimize(network), "fast.onnx")
-    status, text = run("bench", "fast.onnx", "--threads", 1, *inputs)
-    rows = {row[0]: row[1:] for row in map(str.split, text.splitlines()[1:-1])}
-    assert (status, rows["CrossMapNorm"][0], rows["Conv"][0]) == (0, "1", "1")
-    assert sum(float(share[:-1]) for *_, share in rows.values()) == pytest.approx(100, abs=0.3)
-    assert ("random data" in text) == (not inputs)
 
 
 def test_bench_asks_for_inputs_that_it_cannot_make_up(folder):
