@@ -119,13 +119,19 @@ class Walk {
     if (task.vectors == 4) return RunPacked<PackedCells<4>>(task);
     if (task.vectors == 2) return RunPacked<PackedCells<2>>(task);
     if (task.vectors == 1) return RunPacked<PackedCells<1>>(task);
-    const Scratch<float> values(context_, kHoldsFloats ? 0 : BinsOf(task) * 4);
-    int64_t channel = task.channel;
-    const int64_t end = channel + task.channels;
-    for (; channel + 4 <= end; channel += 4) RunPlanar<PlanarCells<4>>(task, channel, values.data());
-    if (end - channel == 3) RunPlanar<PlanarCells<3>>(task, channel, values.data());
-    if (end - channel == 2) RunPlanar<PlanarCells<2>>(task, channel, values.data());
-    if (end - channel == 1) RunPlanar<PlanarCells<1>>(task, channel, values.data());
+    const Scratch<float> values(context_, kHoldsFloats ? 0 : BinsOf(task) * kMostPlanes);
+    for (int done = 0; done < task.channels; done += kMostPlanes) {
+      RunPlanes<kMostPlanes>(task, task.channel + done, task.channels - done, values.data());
+    }
+  }
+
+  // Up to kCount channels share each visit to a bin.
+  template <int kCount>
+  void RunPlanes(const Task& task, int64_t channel, int count, float* values) const {
+    if constexpr (kCount > 1) {
+      if (count < kCount) return RunPlanes<kCount - 1>(task, channel, count, values);
+    }
+    RunPlanar<PlanarCells<kCount>>(task, channel, values);
   }
 
   template <class Block>
@@ -261,6 +267,7 @@ class Walk {
     }
   }
 
+  static constexpr int kMostPlanes = 8;
   static constexpr int64_t kEntriesPerTask = 8192;
 
   Context& context_;

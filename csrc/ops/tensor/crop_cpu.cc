@@ -42,7 +42,7 @@ template <bool kGather>
 class NarrowRows {
  public:
   explicit NarrowRows(const Strides& strides) : length_(strides.sizes[0]), step_(strides.steps[1]) {
-    if (strides.rank < 2 || (length_ | step_) % 4 != 0 || 3 * step_ > kBytes) return;
+    if (strides.sizes[1] < 2 * kLanes || (length_ | step_) % 4 != 0 || 3 * step_ > kBytes) return;
     rows_ = kBytes / step_;
     for (int row = 0, length = length_ / 4, step = step_ / 4; row < rows_; ++row) {
       for (int column = 0; column < length; ++column) {
@@ -53,10 +53,11 @@ class NarrowRows {
     }
   }
 
+  bool suits() const { return rows_ > 0; }
+
   // Takes all but the last few of `count` rows. The lanes left over are zeros, and land in the gaps or on
   // rows that are still to come.
   HWY_INLINE void Move(const uint8_t*& from, uint8_t*& to, int64_t& count) const {
-    if (rows_ == 0) return;
     const hn::Repartition<uint8_t, Ints> bytes;
     const auto lookup = hn::IndicesFromVec(Ints(), hn::LoadU(Ints(), sources_));
     const IntVector kept = hn::LoadU(Ints(), kept_);
@@ -83,18 +84,21 @@ HWY_FLATTEN void CopyWindow(const WindowBytes& window, int64_t begin, int64_t en
   const int64_t start = window.start, length = window.strides.sizes[0];
   const NarrowRows<kGather> narrow(window.strides);
   WithRowCopier(length, [&](const auto copy) {
-    ForEachRows(window.strides, begin, end, [&](Rows rows) {
-      const uint8_t* source = from + (kGather ? start + rows.strided : rows.dense);
-      uint8_t* target = to + (kGather ? rows.dense : start + rows.strided);
-      if (rows.length != length) return void(std::copy_n(source, rows.length, target));
-      if (rows.count >= 2 * kLanes) narrow.Move(source, target, rows.count);
-      HWY_UNROLL(4)
-      for (; rows.count > 0; --rows.count) {
-        copy(source, target);
-        source += kGather ? rows.step : length;
-        target += kGather ? length : rows.step;
-      }
-    });
+    const auto walk = [&](auto shuffles) {
+      ForEachRows(window.strides, begin, end, [&](Rows rows) {
+        const uint8_t* source = from + (kGather ? start + rows.strided : rows.dense);
+        uint8_t* target = to + (kGather ? rows.dense : start + rows.strided);
+        if (rows.length != length) return void(std::copy_n(source, rows.length, target));
+        if (shuffles) narrow.Move(source, target, rows.count);
+        HWY_UNROLL(4)
+        for (; rows.count > 0; --rows.count) {
+          copy(source, target);
+          source += kGather ? rows.step : length;
+          target += kGather ? length : rows.step;
+        }
+      });
+    };
+    narrow.suits() ? walk(std::true_type()) : walk(std::false_type());
   });
 }
 
