@@ -55,19 +55,21 @@ class NarrowRows {
 
   bool suits() const { return rows_ > 0; }
 
-  // Takes all but the last few of `count` rows. The lanes left over are zeros, and land in the gaps or on
-  // rows that are still to come.
-  HWY_INLINE void Move(const uint8_t*& from, uint8_t*& to, int64_t& count) const {
+  // Moves all but the last few of `count` rows, and says how many. The lanes left over are zeros, and land in
+  // the gaps or on rows that are still to come.
+  HWY_NOINLINE int64_t Move(const uint8_t* from, uint8_t* to, int64_t count) const {
     const hn::Repartition<uint8_t, Ints> bytes;
     const auto lookup = hn::IndicesFromVec(Ints(), hn::LoadU(Ints(), sources_));
     const IntVector kept = hn::LoadU(Ints(), kept_);
     const int64_t rows = rows_, length = length_, step = step_;
-    for (; count * length >= kBytes; count -= rows) {
+    int64_t done = 0;
+    for (; (count - done) * length >= kBytes; done += rows) {
       const IntVector moved = hn::TableLookupLanes(hn::BitCast(Ints(), hn::LoadU(bytes, from)), lookup);
       hn::StoreU(hn::BitCast(bytes, hn::And(moved, kept)), bytes, to);
       from += rows * (kGather ? step : length);
       to += rows * (kGather ? length : step);
     }
+    return done;
   }
 
  private:
@@ -77,28 +79,34 @@ class NarrowRows {
   int32_t sources_[kLanes] = {}, kept_[kLanes] = {};
 };
 
+// `lead(source, target, count)` may take the first of some rows, and says how many; `copy` takes the others.
+template <bool kGather, class Lead, class Copy>
+HWY_NOINLINE HWY_FLATTEN void CopyRows(const WindowBytes& window, int64_t begin, int64_t end,
+                                       const uint8_t* from, uint8_t* to, const Lead lead, const Copy copy) {
+  const int64_t length = window.strides.sizes[0];
+  if (kGather) from += window.start;
+  if (!kGather) to += window.start;
+  ForEachRows(window.strides, begin, end, [&](Rows rows) {
+    const uint8_t* source = from + (kGather ? rows.strided : rows.dense);
+    uint8_t* target = to + (kGather ? rows.dense : rows.strided);
+    if (rows.length != length) return void(std::copy_n(source, rows.length, target));
+    const int64_t from_step = kGather ? rows.step : length, to_step = kGather ? length : rows.step;
+    const int64_t done = lead(source, target, rows.count);
+    source += done * from_step, target += done * to_step;
+    HWY_UNROLL(4)
+    for (rows.count -= done; rows.count > 0; --rows.count, source += from_step, target += to_step) {
+      copy(source, target);
+    }
+  });
+}
+
 // Copies the window's bytes from `begin` to `end`: out of the whole tensor with kGather, and into it without.
 template <bool kGather>
-HWY_FLATTEN void CopyWindow(const WindowBytes& window, int64_t begin, int64_t end, const uint8_t* from,
-                            uint8_t* to) {
-  const int64_t start = window.start, length = window.strides.sizes[0];
+void CopyWindow(const WindowBytes& window, int64_t begin, int64_t end, const uint8_t* from, uint8_t* to) {
   const NarrowRows<kGather> narrow(window.strides);
-  WithRowCopier(length, [&](const auto copy) {
-    const auto walk = [&](auto shuffles) {
-      ForEachRows(window.strides, begin, end, [&](Rows rows) {
-        const uint8_t* source = from + (kGather ? start + rows.strided : rows.dense);
-        uint8_t* target = to + (kGather ? rows.dense : start + rows.strided);
-        if (rows.length != length) return void(std::copy_n(source, rows.length, target));
-        if (shuffles) narrow.Move(source, target, rows.count);
-        HWY_UNROLL(4)
-        for (; rows.count > 0; --rows.count) {
-          copy(source, target);
-          source += kGather ? rows.step : length;
-          target += kGather ? length : rows.step;
-        }
-      });
-    };
-    narrow.suits() ? walk(std::true_type()) : walk(std::false_type());
+  WithRowCopier(window.strides.sizes[0], [&](const auto copy) {
+    const auto run = [&](auto lead) { CopyRows<kGather>(window, begin, end, from, to, lead, copy); };
+    narrow.suits() ? run([&](auto... rows) { return narrow.Move(rows...); }) : run([](auto...) { return 0; });
   });
 }
 
