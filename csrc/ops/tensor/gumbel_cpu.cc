@@ -24,11 +24,6 @@ HWY_INLINE FloatVector DrawUniforms(uint64_t first_counter, uint64_t index) {
   return hn::Mul(hn::ConvertTo(Floats(), hn::Or(bits, hn::Set(Ints(), 1))), Splat(0x1p-24f));
 }
 
-// x - log(-log(u)), less a constant that softmax ignores.
-HWY_INLINE FloatVector AddNoise(FloatVector x, FloatVector uniform) {
-  return hn::NegMulAdd(Log2(hn::Neg(Log2(uniform))), Splat(kLn2), x);
-}
-
 struct Sampler {
   Sampler(const GumbelSoftmax& op, Context& context)
       : context(context),
@@ -68,6 +63,7 @@ struct Sampler {
     }
   }
 
+  // x - log(-log(u)), less a constant that softmax ignores.
   template <class Block>
   void WriteNoisyLogits(const Block& block) const {
     // In one loop the steps would form a chain too long for the processor to overlap with the next.
@@ -83,9 +79,15 @@ struct Sampler {
     } else {
       step([&](int64_t offset, auto) { return DrawUniforms(first_counter, offset); });
     }
+    step([&](int64_t offset, auto lanes) { return hn::Neg(Log2(lanes.Load(noise + offset))); });
     step([&](int64_t offset, auto lanes) {
-      const FloatVector u = lanes.Load(noise + offset);
-      return hn::IfThenElse(hn::IsNaN(u), u, AddNoise(lanes.Load(x + offset), u));
+      return hn::NegMulAdd(Log2(lanes.Load(noise + offset)), Splat(kLn2), lanes.Load(x + offset));
+    });
+    if (!uniform) return;
+    // Log2 does not keep a NaN.
+    step([&](int64_t offset, auto lanes) {
+      const FloatVector u = lanes.Load(uniform + offset);
+      return hn::IfThenElse(hn::IsNaN(u), u, lanes.Load(noise + offset));
     });
   }
 
