@@ -62,7 +62,9 @@ class Reducer {
       return ParallelRanges(context, chunks, grain,
                             [&](int64_t begin, int64_t end) { JoinShortRows(pass, x, y, begin, end); });
     }
-    const int64_t width = EvenWidth(pass.inner, kTileVectors * kWidth), tiles = CeilDiv(pass.inner, width);
+    // A few rows need no running totals, and memory streams better from long stretches.
+    const int64_t widest = chunk < kRowsAtOnce ? kTaskElements / 2 : kTileVectors * kWidth;
+    const int64_t width = EvenWidth(pass.inner, widest), tiles = CeilDiv(pass.inner, width);
     const int64_t grain = CeilDiv(kTaskElements, chunk * width);
     ParallelFor(context, CeilDiv(chunks, grain) * tiles, [&](int64_t task) {
       const int64_t begin = task / tiles * grain, column = task % tiles * width;
