@@ -8,6 +8,13 @@ from typing import Any
 from matplotlib import pyplot
 
 Rows = list[dict[str, Any]]
+NAMES = {
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "torch": "PyTorch",
+    "paddle": "Paddle",
+    "paddle2": "Paddle 2.6",
+}
 
 
 def table(rows: Rows) -> str:
@@ -19,7 +26,11 @@ def table(rows: Rows) -> str:
     for row in rows:
         if row["target"] and row["threads"] == 1:
             peer, both = min(row["peers"], key=row["peers"].get), two_threads[row["workload"]]
-            cells = [row["workload"], f"{row['ortops'] * 1e3:.3g}", f"{peer} {row['peers'][peer] * 1e3:.3g}"]
+            cells = [
+                row["workload"],
+                f"{row['ortops'] * 1e3:.3g}",
+                f"{row['peers'][peer] * 1e3:.3g} ({NAMES[peer]})",
+            ]
             cells += [
                 times(row["ratio"]),
                 f"{both['ortops'] * 1e3:.3g}",

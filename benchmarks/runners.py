@@ -76,10 +76,10 @@ def in_openvino(build: Callable[..., Any], inputs: Sequence[Any], threads: int) 
     openvino = import_openvino()
     parameters = [openvino.opset13.parameter(array.shape, array.dtype) for array in inputs]
     model = openvino.Model(build(openvino.opset13, *parameters).outputs(), parameters)
-    return _compile_in_openvino(model, inputs, threads)
+    return compile_in_openvino(model, inputs, threads)
 
 
-def _compile_in_openvino(model: Any, inputs: Sequence[Any], threads: int) -> Runner:
+def compile_in_openvino(model: Any, inputs: Sequence[Any], threads: int) -> Runner:
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
@@ -103,7 +103,7 @@ def standard_peers(spell: Callable[[Arrays], tuple[list[Any], Arrays, Arrays]]) 
             .Core()
             .read_model(onnx_model(nodes, feeds, ["y"], constants).SerializeToString())
         )
-        return _compile_in_openvino(model, list(feeds.values()), threads)
+        return compile_in_openvino(model, list(feeds.values()), threads)
 
     return {"onnxruntime": onnxruntime, "openvino": openvino}
 

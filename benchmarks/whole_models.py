@@ -17,7 +17,7 @@ import onnxruntime
 
 import ortops
 from benchmarks.model_zoo import MODELS, Model
-from benchmarks.runners import _compile_in_openvino, import_openvino
+from benchmarks.runners import compile_in_openvino, import_openvino
 from benchmarks.worker import best_time
 from benchmarks.workloads import Runner
 from ortops.files import replacing
@@ -37,7 +37,7 @@ def in_session(kind: type, model: onnx.ModelProto, feeds: Feeds, threads: int) -
 
 def in_openvino(path: Path, feeds: Feeds, threads: int) -> Runner | None:
     try:
-        run = _compile_in_openvino(import_openvino().Core().read_model(path), list(feeds.values()), threads)
+        run = compile_in_openvino(import_openvino().Core().read_model(path), list(feeds.values()), threads)
         run()
     except Exception:  # It cannot load or run every model.
         return None
