@@ -80,9 +80,8 @@ HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
 }
 
 // How many elements lie between `from` and the next address at which a vector is aligned.
-template <class D = Floats, class T>
-HWY_INLINE int64_t LanesBeforeLine(const T* from) {
-  return -reinterpret_cast<uintptr_t>(from) / sizeof(T) % HWY_MAX_LANES_D(D);
+HWY_INLINE int64_t LanesBeforeLine(const float* from) {
+  return -reinterpret_cast<uintptr_t>(from) / sizeof(float) % kLanes;
 }
 
 // Calls body(index, lanes) for the elements of `array` from `begin` to `end`. A long run begins with part of

@@ -114,7 +114,7 @@ class Reducer {
   }
 
   static HWY_INLINE V ReadFirst(int64_t count, const In* from) {
-    const FirstLanes<D> lanes{static_cast<size_t>(std::clamp<int64_t>(count, 0, kWidth))};
+    const FirstLanes<D> lanes{static_cast<size_t>(count)};
     return lanes.Pad(Read(lanes, from), Start());
   }
 

@@ -1,12 +1,14 @@
 // Lays vectors over the slices of a softmax, whatever the lengths of the class axis and the inner axis.
 //
 // Work comes in blocks that fit in cache. A block's slices form groups, and a `PerGroup` array holds one
-// vector for each, in which every lane has the value of its own slice. Both kinds of block offer:
+// vector for each, in which every lane has the value of its own slice. Column and packed blocks offer:
 //
 //   groups(), size()                 how many groups and elements it has
 //   ForEachElement(body)             body(offset, lanes), with vectors as full as they can be
 //   ForEach(body)                    body(place, lanes)
 //   Fold(totals, first, join, term)  joins term(place, lanes) over each slice
+//
+// `LongRow` and `ColumnVector` are parts of a block with one group, and offer the last two.
 #pragma once
 
 #include "cpu/parallel.h"
