@@ -11,6 +11,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+# The kernels were tuned on these shapes. Other seeds show how well that carries over.
+SWEEP_SEEDS = range(30)
+
 Arrays = dict[str, Any]
 Runner = Callable[[], Any]
 # Given the inputs, the attributes and a number of threads, prepares a call that returns the outputs.

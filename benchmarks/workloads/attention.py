@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.runners import standard_peers
-from benchmarks.workloads import Arrays, Workload, normal
+from benchmarks.workloads import SWEEP_SEEDS, Arrays, Workload, normal
 
 
 def _spell_attention(inputs: Arrays) -> tuple[list[Any], Arrays, Arrays]:
@@ -95,5 +95,5 @@ WORKLOADS = [
     attention("decoder", (80, 80), 3, 300, 5),
     attention("D-FINE", (40, 40), 2, 300, depth=16, points=6),
     attention("odd", (23, 37), 3, 77, batch=3, heads=5, depth=21, points=3),
-    *map(_sweep, range(30)),
+    *map(_sweep, SWEEP_SEEDS),
 ]

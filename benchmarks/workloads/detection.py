@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.runners import in_openvino, in_paddle, in_torch, standard_peers
-from benchmarks.workloads import Arrays, Runner, Workload, normal
+from benchmarks.workloads import SWEEP_SEEDS, Arrays, Runner, Workload, normal
 
 Attributes = Mapping[str, Any]
 Shape = tuple[int, int, int]  # Images, classes and boxes.
@@ -275,5 +275,5 @@ WORKLOADS = [
     torchvision_nms(10000, 1, "noise"),
     proposals("coarsest", (2, 3, 13, 21), 64, 1000, 1000),
     proposals("training", (1, 15, 50, 84), 16, 12000, 2000),
-    *(workload for seed in range(30) for workload in _sweep(seed)),
+    *(workload for seed in SWEEP_SEEDS for workload in _sweep(seed)),
 ]

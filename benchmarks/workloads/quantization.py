@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.runners import in_paddle, standard_peers
-from benchmarks.workloads import Arrays, Runner, Workload, normal
+from benchmarks.workloads import SWEEP_SEEDS, Arrays, Runner, Workload, normal
 from benchmarks.workloads.tensor import Shape, label, random_shape
 
 
@@ -69,5 +69,5 @@ CASES = [
 WORKLOADS = [
     _beside_paddle(quantization(OPS[0], *CASES[0]), 40),
     *(quantization(op, *case) for op in OPS for case in CASES),
-    *(_sweep(op, seed) for op in OPS for seed in range(30)),
+    *(_sweep(op, seed) for op in OPS for seed in SWEEP_SEEDS),
 ]

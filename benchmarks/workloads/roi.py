@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.runners import in_onnxruntime, in_openvino, in_paddle, in_torch
-from benchmarks.workloads import Arrays, Runner, Workload, normal
+from benchmarks.workloads import SWEEP_SEEDS, Arrays, Runner, Workload, normal
 
 Attributes = Mapping[str, Any]
 Shape = tuple[int, int, int, int]
@@ -276,5 +276,5 @@ WORKLOADS = [
     pooling("RoiPoolGrad", "small", SMALL, 16, 8, 1 / 4),
     pooling("PSRoiPoolGrad", "small", SMALL, 16, 8, 1 / 4),
     pooling("DeformablePSRoiPoolGrad", "C4", (1, 256, 50, 84), 128, 7, 1 / 16),
-    *(_sweep(op, seed) for op in OPS for seed in range(30)),
+    *(_sweep(op, seed) for op in OPS for seed in SWEEP_SEEDS),
 ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.runners import in_paddle, in_torch, standard_peers
-from benchmarks.workloads import Arrays, Peer, Runner, Workload, normal
+from benchmarks.workloads import SWEEP_SEEDS, Arrays, Peer, Runner, Workload, normal
 
 Shape = tuple[int, ...]
 # Given a framework's module and one of its tensors, computes the operator.
@@ -229,5 +229,5 @@ WORKLOADS = [
     *gumbel_softmax((200_000, 2)),
     *gumbel_softmax((4, 21, 96, 96), 1),
     *gumbel_softmax((2000, 80, 3), 1),
-    *(workload for seed in range(30) for workload in _sweep(seed)),
+    *(workload for seed in SWEEP_SEEDS for workload in _sweep(seed)),
 ]
