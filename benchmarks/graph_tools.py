@@ -19,9 +19,9 @@ import ortops
 from benchmarks import shapes
 from benchmarks.memory import in_fresh_process, peak_bytes
 from ortops.cli import app
-from ortops.files import load_model, save_model
+from ortops.graph.files import load_model, save_model
 from ortops.inputs import InputReader
-from ortops.timing import random_feeds
+from ortops.runtime.timing import random_feeds
 
 COMMANDS = {"infer_shapes": "shapes", "optimize": "optimize", "quantize": "quantize"}
 # Ten nodes, of which three rewrites take seven.

@@ -19,11 +19,11 @@ import onnxruntime
 import ortops
 from benchmarks.memory import in_fresh_process, peak_growth
 from ortops import cli, images
-from ortops.files import load_model
+from ortops.graph.files import load_model
 from ortops.inputs import InputReader
 from ortops.models import rfcn
 from ortops.models.region_classifier import EXAMPLE_PHOTO
-from ortops.timing import random_feeds
+from ortops.runtime.timing import random_feeds
 from ortops.validation import Cuts, validate
 from ortops.validation.onnx_model import OnnxModel
 

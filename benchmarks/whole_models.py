@@ -20,9 +20,9 @@ from benchmarks.model_zoo import MODELS, Model
 from benchmarks.runners import compile_in_openvino, import_openvino
 from benchmarks.worker import best_time
 from benchmarks.workloads import Runner
-from ortops.files import replacing
+from ortops.graph.files import replacing
 from ortops.inputs import Feeds, InputReader
-from ortops.timing import random_feeds
+from ortops.runtime.timing import random_feeds
 
 # Long enough for the threads of the last engine to stop spinning.
 _PAUSE = 0.05

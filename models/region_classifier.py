@@ -17,7 +17,7 @@ from safetensors.numpy import load_file
 
 from ortops import ops
 from ortops.errors import OrtopsError
-from ortops.graphs import parse_nodes
+from ortops.graph.protos import parse_nodes
 from ortops.models import resnet
 from ortops.shapes import infer_shapes
 

@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ortops.errors import OrtopsError
-from ortops.library import get_library_path
+from ortops.runtime.library import get_library_path
 
 if TYPE_CHECKING:
     from ortops import exporters, models, ops, reference
     from ortops.optimizer import optimize
     from ortops.quantization import quantize
-    from ortops.session import InferenceSession
+    from ortops.runtime.session import InferenceSession
     from ortops.shapes import infer_shapes, register_schemas
     from ortops.validation import validate
 
@@ -23,7 +23,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _SUBMODULES = ("exporters", "models", "ops", "reference")
 _HOMES = {
-    "InferenceSession": "session",
+    "InferenceSession": "runtime.session",
     "infer_shapes": "shapes",
     "optimize": "optimizer",
     "quantize": "quantization",

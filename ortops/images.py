@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ortops.errors import OrtopsError, blaming
-from ortops.files import PathLike
+from ortops.graph.files import PathLike
 
 _FORMATS = ("JPEG", "PNG", "AVIF", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 SUFFIXES = frozenset(

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ortops import images
 from ortops.errors import OrtopsError, blaming
-from ortops.files import PathLike
+from ortops.graph.files import PathLike
 
 Feeds = dict[str, np.ndarray]
 Source = PathLike | Mapping[str, np.ndarray]

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ortops import library
+from ortops.runtime import library
 from support import cuda
 from support.calls import Backend
 

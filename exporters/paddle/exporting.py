@@ -10,7 +10,6 @@ from onnx import helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from ortops import ops
-from ortops.collector import collector_paused
 from ortops.errors import OrtopsError, blaming
 from ortops.exporters.finishing import LARGEST_SMALL_CONSTANT, PENDING, finish
 from ortops.exporters.paddle.builder import OPSET, names_read
@@ -19,9 +18,10 @@ from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.loading import bytes_of, load
 from ortops.exporters.paddle.program import Program
 from ortops.exporters.paddle.values import onnx_type
-from ortops.files import PathLike, save_model
-from ortops.graphs import all_nodes
-from ortops.session import InferenceSession
+from ortops.graph.collector import collector_paused
+from ortops.graph.files import PathLike, save_model
+from ortops.graph.protos import all_nodes
+from ortops.runtime.session import InferenceSession
 
 _PADDLE_SUFFIXES = (".json", ".pdmodel", ".pdiparams")
 

@@ -12,7 +12,7 @@ from ortops.errors import OrtopsError
 from ortops.exporters.paddle import legacy, pir
 from ortops.exporters.paddle.program import Declared, Program
 from ortops.exporters.paddle.schema import TensorDesc
-from ortops.files import PathLike
+from ortops.graph.files import PathLike
 
 LARGEST_GRAPH = 128 * 2**20
 

@@ -19,7 +19,7 @@ from ortops.errors import OrtopsError
 from ortops.exporters.finishing import LARGEST_SMALL_CONSTANT, PENDING, finish
 from ortops.exporters.torch.conversion import convert
 from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE
-from ortops.files import PathLike, save_model
+from ortops.graph.files import PathLike, save_model
 
 Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
 

@@ -13,7 +13,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.exporters.torch import signature
-from ortops.session import InferenceSession
+from ortops.runtime.session import InferenceSession
 
 _HUGE_PAGES_FROM = 4 * 2**20  # bytes
 

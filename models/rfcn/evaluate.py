@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 import ortops
-from ortops.files import PathLike
+from ortops.graph.files import PathLike
 from ortops.models.rfcn import architecture, build, scenes
 from ortops.models.rfcn.network import RFCN
 from ortops.validation import Report

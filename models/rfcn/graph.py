@@ -11,8 +11,8 @@ from safetensors.numpy import load_file
 
 import ortops
 from ortops import ops
-from ortops.files import PathLike
-from ortops.graphs import parse_nodes
+from ortops.graph.files import PathLike
+from ortops.graph.protos import parse_nodes
 from ortops.models.rfcn import architecture
 
 _MODEL = f"""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ortops.exporters.torch import layers
-from ortops.files import PathLike, replacing
+from ortops.graph.files import PathLike, replacing
 from ortops.models.rfcn import architecture
 
 

@@ -28,9 +28,9 @@ def bench(
     from rich.table import Column, Table
     from rich.text import Text
 
-    from ortops import timing
-    from ortops.files import load_model
+    from ortops.graph.files import load_model
     from ortops.inputs import InputReader, read_inputs
+    from ortops.runtime import timing
 
     proto = load_model(model, weights=False)
     if inputs:

@@ -21,7 +21,7 @@ def demo(
     Writes ortops-demo.onnx, ortops-demo.png and ortops-demo.html into the current folder.
     """
     import ortops
-    from ortops.files import replacing, save_model
+    from ortops.graph.files import replacing, save_model
     from ortops.models import demos
     from ortops.models.drawing import draw_boxes
 

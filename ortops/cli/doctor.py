@@ -12,7 +12,7 @@ def doctor() -> None:
     import onnx
     import onnxruntime
 
-    from ortops import cuda, library
+    from ortops.runtime import cuda, library
 
     facts = {
         "ortops": version("ortops"),

@@ -19,7 +19,7 @@ def export(
 
     from ortops import ops
     from ortops.exporters import paddle
-    from ortops.graphs import all_nodes
+    from ortops.graph.protos import all_nodes
 
     model = paddle.export(source, output, prefer_standard=prefer_standard)
     typer.echo(f"wrote {output}")

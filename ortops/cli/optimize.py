@@ -27,7 +27,7 @@ def optimize(
     status is 1.
     """
     from ortops.cli.output_check import check_output
-    from ortops.files import load_model, replacing, save_model, weight_files
+    from ortops.graph.files import load_model, replacing, save_model, weight_files
     from ortops.optimizer import optimize_and_count
 
     weights = weight_files(load_model(model, weights=False))
@@ -48,9 +48,10 @@ def optimize(
 def _compare(
     original: Path, draft: Path, name: str, inputs: list[Path], preprocessing: "Preprocessing", threads: int
 ) -> None:
-    from ortops import timing, validation
-    from ortops.files import load_model
+    from ortops import validation
+    from ortops.graph.files import load_model
     from ortops.inputs import read_inputs
+    from ortops.runtime import timing
 
     report = validation.validate(draft, original, inputs, preprocessing=preprocessing, progress=True)
     typer.echo(report.summary().replace(str(draft), name))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ortops.errors import OrtopsError
-from ortops.files import check_target
+from ortops.graph.files import check_target
 from ortops.inputs import find_sources
 
 

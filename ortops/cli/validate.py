@@ -77,7 +77,7 @@ def validate(
     Exit status: 0 if they agree, 1 if they differ, 2 for bad input or if there was nothing to compare.
     """
     from ortops import validation
-    from ortops.files import check_target
+    from ortops.graph.files import check_target
     from ortops.inputs import is_npz
 
     if not inputs and not is_npz(against):

@@ -7,9 +7,9 @@ import onnx
 import onnx_ir as ir
 
 from ortops import ops
-from ortops.collector import collector_paused
 from ortops.errors import OrtopsError
-from ortops.graphs import all_nodes
+from ortops.graph.collector import collector_paused
+from ortops.graph.protos import all_nodes
 from ortops.optimizer.edit import Editor
 from ortops.optimizer.rewrites import REWRITES
 from ortops.shapes import infer_shapes, write_shapes

@@ -9,8 +9,8 @@ import onnx
 from onnxruntime import GraphOptimizationLevel
 
 from ortops.errors import OrtopsError
-from ortops.files import PathLike, load_model, save_model
-from ortops.graphs import all_nodes
+from ortops.graph.files import PathLike, load_model, save_model
+from ortops.graph.protos import all_nodes
 from ortops.inputs import Preprocessing, Sources, read_inputs
 from ortops.quantization.calibration import calibrate
 from ortops.quantization.preparation import folded, open_session, prepare

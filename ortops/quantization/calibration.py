@@ -10,7 +10,7 @@ from onnx import helper
 from onnxruntime import GraphOptimizationLevel
 
 from ortops.errors import OrtopsError, blaming
-from ortops.files import save_model
+from ortops.graph.files import save_model
 from ortops.inputs import Feeds
 from ortops.quantization.preparation import open_session
 from ortops.quantization.qdq import Ranges, activations_read

@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 from onnxruntime import GraphOptimizationLevel
 
 from ortops.errors import OrtopsError, blaming
-from ortops.files import load_model, save_model
-from ortops.session import InferenceSession
+from ortops.graph.files import load_model, save_model
+from ortops.runtime.session import InferenceSession
 from ortops.shapes import write_shapes
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ortops.graphs import all_nodes
+from ortops.graph.protos import all_nodes
 
 Ranges = Mapping[str, tuple[float, float]]
 

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from ortops import ops
 from ortops.errors import OrtopsError
-from ortops.graphs import all_nodes
+from ortops.graph.protos import all_nodes
 from ortops.shapes.control_flow import CONTROL_FLOW
 from ortops.shapes.corrections import CORRECTIONS
 from ortops.shapes.naming import Names

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import track
 
 from ortops.errors import OrtopsError
-from ortops.files import PathLike
+from ortops.graph.files import PathLike
 from ortops.inputs import InputReader, Preprocessing, Source, Sources, find_sources
 from ortops.validation.cluster import compare_on_ray
 from ortops.validation.coco import Annotations

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ortops.errors import OrtopsError
-from ortops.files import PathLike
+from ortops.graph.files import PathLike
 from ortops.validation.comparison import InputResult
 
 

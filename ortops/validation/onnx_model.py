@@ -11,8 +11,8 @@ import onnx
 import onnxruntime as ort
 
 from ortops.errors import OrtopsError, blaming
-from ortops.files import PathLike, load_model
-from ortops.session import InferenceSession
+from ortops.graph.files import PathLike, load_model
+from ortops.runtime.session import InferenceSession
 
 PROVIDERS = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_all_providers()}
 CPU = PROVIDERS["cpu"]

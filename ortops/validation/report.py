@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from ortops.files import PathLike, replacing
+from ortops.graph.files import PathLike, replacing
 from ortops.inputs import InputReader, Source
 from ortops.validation.coco import Accuracy
 from ortops.validation.comparison import InputResult

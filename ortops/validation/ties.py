@@ -14,7 +14,7 @@ import onnx
 import onnxruntime as ort
 
 from ortops.errors import OrtopsError, blaming
-from ortops.graphs import all_nodes, parse_nodes
+from ortops.graph.protos import all_nodes, parse_nodes
 from ortops.inputs import Feeds
 from ortops.validation.layouts import Outputs
 from ortops.validation.matching import ImageResult, Kind

@@ -123,7 +123,7 @@ def check_gpu(rehearse, only):
     except subprocess.CalledProcessError:
         return (GPU / "build.log").read_text()[-3000:]
     if not rehearse:
-        ask = "from ortops import library; print(library.ask('OrtopsCudaProblem', 0) or '', end='')"
+        ask = "from ortops.runtime import library; print(library.ask('OrtopsCudaProblem', 0) or '', end='')"
         if problem := subprocess.check_output([*PYTHON, "-c", ask], text=True):
             return f"CUDA is not usable: {problem}"
     failed = False

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ortops import cuda
+from ortops.runtime import cuda
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

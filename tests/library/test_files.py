@@ -8,7 +8,7 @@ import sys
 import onnx
 import pytest
 
-from ortops.files import load_model, replacing, save_model
+from ortops.graph.files import load_model, replacing, save_model
 from support.small_detector import detector
 
 

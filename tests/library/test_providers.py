@@ -5,8 +5,8 @@ import onnxruntime
 import pytest
 
 import ortops
-from ortops import cuda
 from ortops.errors import OrtopsError
+from ortops.runtime import cuda
 from support.calls import call
 from support.command import run_command
 

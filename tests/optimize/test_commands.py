@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 import ortops
-from ortops import optimizer, timing
+from ortops import optimizer
+from ortops.runtime import timing
 from support.command import run_command
 from support.rewriting import assert_equivalent, changed, op_types, parse, random_feeds
 

@@ -11,7 +11,7 @@ import pytest
 import ortops
 from ortops import OrtopsError
 from ortops.exporters.paddle import Unsupported, export, loading, registry, supported_operators, translates
-from ortops.files import load_model
+from ortops.graph.files import load_model
 from support.paddle_files import WEIGHTS, expected, pack, write_json, write_pdmodel
 from support.paddle_models import session
 

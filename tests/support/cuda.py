@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 from ortops import ops
-from ortops.cuda import PROVIDER
+from ortops.runtime.cuda import PROVIDER
 from support.calls import Backend
 
 BUILD = os.environ.get("ORTOPS_TEST_CUDA", "")

@@ -5,7 +5,7 @@ import onnxruntime
 
 import ortops
 from ortops.exporters.paddle.loading import locate
-from ortops.graphs import all_nodes
+from ortops.graph.protos import all_nodes
 
 
 def predictor(source):

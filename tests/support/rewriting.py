@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 
 import ortops
-from ortops.graphs import all_nodes
+from ortops.graph.protos import all_nodes
 from support.calls import Backend, assert_same
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ortops.files import save_model
+from ortops.graph.files import save_model
 from support.small_detector import detector, scenes
 
 

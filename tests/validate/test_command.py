@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ortops
-from ortops.files import load_model, save_model
+from ortops.graph.files import load_model, save_model
 from ortops.inputs import read_inputs
 from support.command import run_command
 from support.small_detector import detector, scenes

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ortops.files import save_model
+from ortops.graph.files import save_model
 from support.command import run_command
 from support.small_detector import detector
 

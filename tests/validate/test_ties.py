@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper, parser
 
 import ortops
-from ortops.files import save_model
+from ortops.graph.files import save_model
 from ortops.validation import Kind
 
 OURS = """

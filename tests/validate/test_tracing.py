@@ -5,7 +5,7 @@ import pytest
 from onnx import helper, parser
 
 import ortops
-from ortops.files import save_model
+from ortops.graph.files import save_model
 from ortops.validation import Cuts, Kind
 from ortops.validation.settings import find_cuts
 from support.small_detector import TO_CORNERS, detector, scenes, weights

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from ortops.errors import OrtopsError
-from ortops.files import PathLike
+from ortops.graph.files import PathLike
 from ortops.validation.onnx_model import CPU, OnnxModel, find_provider
 from ortops.validation.references.base import Reference
 from ortops.validation.references.functions import Function, Torch

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ortops.errors import OrtopsError
-from ortops.files import load_model
+from ortops.graph.files import load_model
 from ortops.inputs import Feeds, Sample
 from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.references.base import Reference, rename_inputs

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx.external_data_helper import set_external_data
 
 from ortops.errors import OrtopsError
-from ortops.graphs import all_nodes
+from ortops.graph.protos import all_nodes
 
 PathLike = str | os.PathLike[str]
 Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto)

@@ -10,11 +10,12 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from ortops import cuda, ops
+from ortops import ops
 from ortops.errors import OrtopsError
-from ortops.files import PathLike, load_model
-from ortops.graphs import all_nodes
-from ortops.library import get_library_path
+from ortops.graph.files import PathLike, load_model
+from ortops.graph.protos import all_nodes
+from ortops.runtime import cuda
+from ortops.runtime.library import get_library_path
 
 _EXTENSION_DOMAINS = {"ai.onnx.contrib", "com.microsoft.extensions"}
 

@@ -17,7 +17,7 @@ from PIL import Image
 
 from ortops.errors import OrtopsError, blaming
 from ortops.inputs import Feeds, InputReader
-from ortops.session import InferenceSession
+from ortops.runtime.session import InferenceSession
 
 _IMAGE_SIDE = 640
 _LEAST_RUNS = 3

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxruntime
 from onnx import TensorProto, helper
 
-from ortops import library
+from ortops.runtime import library
 
 PROVIDER = "CUDAExecutionProvider"
 

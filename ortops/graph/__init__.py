@@ -1,0 +1,1 @@
+"""What every tool uses to load, walk, match, build and save graphs."""

@@ -1,0 +1,1 @@
+"""Running models: the compiled library, the devices, sessions and their timing."""
