@@ -54,6 +54,8 @@ def page(operator: type[Operator]) -> str:
         *table("Attributes", ["name", "values", "default", "meaning"], attributes),
         *table("Types", ["name", "one of"], types),
         *table("Conditions", ["on", "expected"], conditions),
+        "## Where it runs",
+        f"It has a kernel for {' and for '.join(device.upper() for device in operator.devices)}.",
         "[Conventions that all operators share](../operators.md)",
     ]
     return "\n\n".join(parts) + "\n"

@@ -4,7 +4,7 @@
 """
 
 from ortops.ops.detection import DeformableAttention, GenerateProposals, GreedyNms, MatrixNms, MultiClassNms
-from ortops.ops.operator import DOMAIN, OPERATORS, VERSION, Operator, parse
+from ortops.ops.operator import DOMAIN, OPERATORS, VERSION, Operator, parse, suppression_of
 from ortops.ops.quantization import AbsMaxDequantize, AbsMaxQuantize
 from ortops.ops.roi import (
     DeformablePSRoiPool,
@@ -17,6 +17,7 @@ from ortops.ops.roi import (
     RoiPoolGrad,
     level_areas,
 )
+from ortops.ops.suppression import Suppression
 from ortops.ops.tensor import (
     CropTensor,
     CropTensorGrad,

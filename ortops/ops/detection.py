@@ -15,6 +15,7 @@ from ortops.ops.fields import (
     one_element,
 )
 from ortops.ops.operator import Operator
+from ortops.ops.suppression import Suppression
 
 _FEW_BOXES = "fewer than 2^31 boxes"
 _FEW_SCORES = "fewer than 2^31 scores for each image"
@@ -63,6 +64,15 @@ class MultiClassNms(_PaddleNms):
         Require("scores", "rois_num or S[0] * B < 1 << 31", _FEW_SCORES),
     ]
     has_shape_rule = True  # `counts` is [N] when `rois_num` is given, else [A].
+    suppression = Suppression(
+        boxes="boxes",
+        scores="scores",
+        kept=("detections", "index"),
+        score_threshold="score_threshold",
+        iou_threshold="nms_threshold",
+        candidates_per_class="nms_top_k",
+        kept_per_image="keep_top_k",
+    )
 
     boxes: str = Input("A B 4", "Corners `(x1, y1, x2, y2)`.", COORDINATE)
     scores: str = Input("A *S", "The score of each box in each class.")
@@ -94,6 +104,15 @@ class MatrixNms(_PaddleNms):
         Require("boxes", "N * M < 1 << 31", _FEW_BOXES),
         Require("scores", "C * M < 1 << 31", _FEW_SCORES),
     ]
+    suppression = Suppression(
+        boxes="boxes",
+        scores="scores",
+        kept=("detections", "index"),
+        score_threshold="score_threshold",
+        final_score_threshold="post_threshold",
+        candidates_per_class="nms_top_k",
+        kept_per_image="keep_top_k",
+    )
 
     boxes: str = Input("N M 4", "Corners `(x1, y1, x2, y2)`.", COORDINATE)
     scores: str = Input("N C M", "The score of each box in each class.")
@@ -125,6 +144,14 @@ class GenerateProposals(Operator):
     """
 
     conditions = [Require("scores", "A * H * W < 1 << 31", _FEW_SCORES)]
+    suppression = Suppression(
+        boxes="deltas",
+        scores="scores",
+        kept=("rois", "roi_scores"),
+        iou_threshold="nms_threshold",
+        candidates_per_image="pre_nms_top_n",
+        kept_per_image="post_nms_top_n",
+    )
 
     scores: str = Input("N A H W", "The score of each of the A anchors at each place.")
     deltas: str = Input("N 4*A H W", "`(dx, dy, dw, dh)` for each anchor.")
@@ -170,6 +197,14 @@ class GreedyNms(Operator):
         one_element("iou_threshold", "Y"),
         one_element("score_threshold", "Z"),
     ]
+    suppression = Suppression(
+        boxes="boxes",
+        scores="scores",
+        kept=("selected",),
+        score_threshold="score_threshold",
+        iou_threshold="iou_threshold",
+        kept_per_class="max_output",
+    )
 
     boxes: str = Input("N M 4", "The boxes.", COORDINATE)
     scores: str = Input("N C M", "The score of each box in each class.")

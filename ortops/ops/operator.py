@@ -2,16 +2,19 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 import onnx
 from onnx import helper
 
 from ortops.errors import OrtopsError
 from ortops.ops.fields import AttributeSpec, Input, Output, Require, TensorSpec, Types, attribute, spec_of
+from ortops.ops.suppression import NON_MAX_SUPPRESSION, Suppression
 
 DOMAIN = "ai.ortops"
 VERSION = 1
+
+Device = Literal["cpu", "cuda"]
 
 OPERATORS: dict[str, type["Operator"]] = {}
 
@@ -27,6 +30,9 @@ class Operator:
     conditions: ClassVar[list[Require]] = []
     # True where patterns cannot describe the shapes; the C++ side is `ApplyShapeRule` in the family's folder.
     has_shape_rule: ClassVar[bool] = False
+    # The build demands a kernel for each of these, and offers ONNX Runtime no other.
+    devices: ClassVar[tuple[Device, ...]] = ("cpu", "cuda")
+    suppression: ClassVar[Suppression | None] = None
 
     def __init_subclass__(cls) -> None:
         declared: Any = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -38,6 +44,9 @@ class Operator:
         cls.type_variables = tuple(
             dict.fromkeys(spec.types for spec in (*cls.input_specs, *cls.output_specs))
         )
+        if cls.suppression:
+            inputs = tuple(spec.name for spec in cls.input_specs)
+            cls.suppression = dataclasses.replace(cls.suppression, inputs=inputs)
         if not cls.__name__.startswith("_"):
             OPERATORS[cls.__name__] = cls
 
@@ -121,3 +130,10 @@ def parse(node: onnx.NodeProto) -> Operator:
     if node.op_type not in OPERATORS:
         raise OrtopsError(f"{DOMAIN} has no operator {node.op_type}; the model may need a newer ortops")
     return OPERATORS[node.op_type].from_node(node)
+
+
+def suppression_of(domain: str, op_type: str) -> Suppression | None:
+    """Describes an operator that suppresses boxes: one of ours, or ONNX's `NonMaxSuppression`."""
+    if domain in ("", "ai.onnx") and op_type == "NonMaxSuppression":
+        return NON_MAX_SUPPRESSION
+    return OPERATORS[op_type].suppression if domain == DOMAIN and op_type in OPERATORS else None

@@ -67,6 +67,27 @@ def test_no_operator_shares_a_name_with_one_of_onnx_runtime():
     )
 
 
+@pytest.mark.parametrize("op", ops.OPERATORS.values())
+def test_an_operator_with_a_score_or_iou_threshold_describes_its_suppression(op):
+    inputs, attributes = ({spec.name for spec in specs} for specs in (op.input_specs, op.attribute_specs))
+    thresholds = {name for name in inputs | attributes if name.endswith("_threshold")}
+    described = ops.suppression_of(ops.DOMAIN, op.__name__)
+    assert bool(described) == bool(thresholds)
+    if described:
+        assert {*described.score_thresholds, described.iou_threshold} - {None} == thresholds
+        assert {described.boxes, described.scores} <= inputs
+        assert set(described.limits) <= inputs | attributes
+        assert set(described.kept) == {spec.name for spec in op.output_specs if spec.dims[:1] == ["K"]}
+
+
+def test_the_standard_suppression_is_described_as_its_schema_has_it():
+    described, schema = ops.suppression_of("", "NonMaxSuppression"), onnx.defs.get_schema("NonMaxSuppression")
+    assert described.inputs == tuple(each.name for each in schema.inputs)
+    assert described.kept == tuple(each.name for each in schema.outputs)
+    assert described.input_index(described.iou_threshold) == 3
+    assert ops.suppression_of("com.example", "NonMaxSuppression") is None
+
+
 def test_operator_pages_are_current():
     pages = runpy.run_path(str(DOCS / "generate_operator_pages.py"))["pages"]()
     written = {path.name: path.read_text() for path in (DOCS / "operators").iterdir()}
