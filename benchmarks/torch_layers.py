@@ -10,7 +10,7 @@ import torch
 import torchvision
 
 from benchmarks.workloads.roi import random_boxes
-from ortops.exporters.torch import layers
+from ortops.torch import layers
 
 _SCALE = 1 / 16
 _PEERS = {

@@ -11,7 +11,7 @@ from ortops.errors import OrtopsError
 from ortops.runtime.library import get_library_path
 
 if TYPE_CHECKING:
-    from ortops import exporters, models, ops, reference
+    from ortops import exporters, models, ops, reference, torch
     from ortops.optimizer import optimize
     from ortops.quantization import quantize
     from ortops.runtime.session import InferenceSession
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # ONNX Runtime sends telemetry unless this is set before it starts.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-_SUBMODULES = ("exporters", "models", "ops", "reference")
+_SUBMODULES = ("exporters", "models", "ops", "reference", "torch")
 _HOMES = {
     "InferenceSession": "runtime.session",
     "infer_shapes": "shapes",

@@ -1,11 +1,9 @@
-"""Export from PyTorch, and our operators as PyTorch layers. Importing this defines `torch.ops.ortops`."""
+"""Export from PyTorch."""
 
-from importlib.util import find_spec
+# First, since it says what to install if PyTorch is missing.
+from ortops.torch import layers
 
-if not find_spec("torch"):
-    raise ModuleNotFoundError("this needs PyTorch: install ortops with its `torch` extra", name="torch")
-
-from ortops.exporters.torch import layers
+# isort: split
 from ortops.exporters.torch.exporter import export
 from ortops.exporters.torch.tracing import exportable
 from ortops.exporters.torch.translations import translation_table

@@ -14,7 +14,7 @@ from onnxscript.values import Op, Opset
 
 from ortops import ops
 from ortops.errors import OrtopsError
-from ortops.exporters.torch import library, signature
+from ortops.torch import library, signature
 
 STANDS_FOR_OWN_NOISE = "ortops.own_noise"
 _STANDARD: Any = opset18  # Its annotations leave out Python constants.

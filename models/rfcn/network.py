@@ -7,9 +7,9 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ortops.exporters.torch import layers
 from ortops.graph.files import PathLike, replacing
 from ortops.models.rfcn import architecture
+from ortops.torch import layers
 
 
 class RFCN(nn.Module):

@@ -16,7 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torchvision import ops as vision
 
 from ortops import OrtopsError, ops
-from ortops.exporters.torch import export, layers
+from ortops.exporters.torch import export
+from ortops.torch import layers
 from support.calls import assert_same
 from support.strategies import all_calls
 from support.torch_models import Function, assert_same_outputs, our_nodes

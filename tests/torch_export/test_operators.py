@@ -16,7 +16,8 @@ from torchvision import ops as vision
 from torchvision.ops import batched_nms
 
 from ortops import OrtopsError
-from ortops.exporters.torch import export, layers
+from ortops.exporters.torch import export
+from ortops.torch import layers
 from support.torch_models import Function, assert_same_outputs, our_nodes, run
 
 

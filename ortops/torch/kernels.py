@@ -12,8 +12,8 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from ortops import ops
 from ortops.errors import OrtopsError
-from ortops.exporters.torch import signature
 from ortops.runtime.session import InferenceSession
+from ortops.torch import signature
 
 _HUGE_PAGES_FROM = 4 * 2**20  # bytes
 

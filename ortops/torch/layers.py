@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 
 from ortops import ops
-from ortops.exporters.torch import library, signature
+from ortops.torch import library, signature
 
 
 class Layer(torch.nn.Module):

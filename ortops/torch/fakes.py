@@ -8,8 +8,8 @@ import sympy
 import torch
 
 from ortops import shapes
-from ortops.exporters.torch import signature
 from ortops.shapes.sizes import symbol
+from ortops.torch import signature
 
 
 def run(

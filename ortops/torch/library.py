@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ortops import ops
-from ortops.exporters.torch import fakes, kernels, signature
-from ortops.exporters.torch.signature import Declaration
+from ortops.torch import fakes, kernels, signature
+from ortops.torch.signature import Declaration
 
 
 def torch_op(declaration: Declaration) -> Any:
@@ -30,11 +29,15 @@ def _fake(declaration: Declaration, /, *inputs: Any, **attributes: Any) -> Any:
 
 
 def _in_float32(declaration: Declaration, device: str, /, *inputs: Any, **attributes: Any) -> Any:
-    def widen(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+    def widen(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [widen(tensor) for tensor in value]
+        return (
+            value.float() if value is not None and value.dtype in (torch.float16, torch.bfloat16) else value
+        )
 
     with torch.autocast(device, enabled=False):
-        return torch_op(declaration)(*tree_map_only(torch.Tensor, widen, inputs), **attributes)
+        return torch_op(declaration)(*widen(inputs), **attributes)
 
 
 def _save(
