@@ -81,6 +81,9 @@ class Generator:
     def struct(self) -> Iterator[str]:
         yield f"struct {self.name} {{"
         yield f"  static constexpr const char* kName = {quote(self.name)};"
+        for device in ("cpu", "cuda"):
+            runs_there = device in self.operator.devices
+            yield f"  static constexpr bool kRunsOn{camel(device)} = {quote(runs_there)};"
         yield "  static const Signature& signature();"
         for spec in self.operator.attribute_specs:
             yield from self.member(spec)

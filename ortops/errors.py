@@ -7,6 +7,14 @@ from contextlib import contextmanager
 class OrtopsError(ValueError):
     """Bad input or usage. The message names the cause; the command prints it and exits with status 2."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would obey rather than show, except for tabs and line breaks."""
+    return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
+
 
 @contextmanager
 def blaming(what: str) -> Iterator[None]:

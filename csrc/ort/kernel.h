@@ -50,7 +50,7 @@ template <class Op>
 class TypedKernel final : public Kernel {
  public:
   TypedKernel(const NodeInfo& node, const std::vector<DataType>& types, bool on_cuda)
-      : on_cuda_(on_cuda), run_(on_cuda ? CudaKernel() : ChooseCpuKernel<Op>()) {
+      : on_cuda_(on_cuda), run_(on_cuda ? CudaKernel() : CpuKernel()) {
     const Signature& signature = Op::signature();
     op_.ReadAttributes(node);
     AssignSlots(op_.inputs(), signature.inputs, types.data(), node.input_count());
@@ -74,12 +74,16 @@ class TypedKernel final : public Kernel {
   }
 
  private:
+  static KernelFunction<Op> CpuKernel() {
+    if constexpr (Op::kRunsOnCpu) return ChooseCpuKernel<Op>();
+    return nullptr;
+  }
+
   static KernelFunction<Op> CudaKernel() {
 #ifdef ORTOPS_HAS_CUDA
-    return cuda::Run;
-#else
-    return nullptr;
+    if constexpr (Op::kRunsOnCuda) return cuda::Run;
 #endif
+    return nullptr;
   }
 
   Op op_;

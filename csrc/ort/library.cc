@@ -67,7 +67,7 @@ class Domain {
  public:
   template <class... Ops>
   explicit Domain(std::tuple<Ops...>*) {
-    (Add(Ops::signature(), Create<Ops>), ...);
+    (Add<Ops>(), ...);
     for (const Variant& variant : variants_) Check(api->CustomOpDomain_Add(domain_.get(), &variant));
   }
   OrtCustomOpDomain* get() const { return domain_.get(); }
@@ -78,13 +78,15 @@ class Domain {
     return new TypedKernel<Op>(node, types, on_cuda);
   }
 
-  void Add(const Signature& signature, CreateFunction create) {
+  template <class Op>
+  void Add() {
+    const Signature& signature = Op::signature();
     for (const auto& types : signature.variants) {
-      const bool on_cpu =
-          signature.cpu_takes_float16 || std::count(types.begin(), types.end(), DataType::kFloat16) == 0;
-      variants_.emplace_back(signature, types, on_cpu ? kCpuProvider : kNoProvider, create);
+      const bool on_cpu = Op::kRunsOnCpu && (signature.cpu_takes_float16 ||
+                                             std::count(types.begin(), types.end(), DataType::kFloat16) == 0);
+      variants_.emplace_back(signature, types, on_cpu ? kCpuProvider : kNoProvider, Create<Op>);
 #ifdef ORTOPS_HAS_CUDA
-      variants_.emplace_back(signature, types, kCudaProvider, create);
+      if (Op::kRunsOnCuda) variants_.emplace_back(signature, types, kCudaProvider, Create<Op>);
 #endif
     }
   }

@@ -13,6 +13,7 @@ from ortops.cli.input_options import spread_inputs
 from ortops.cli.optimize import optimize
 from ortops.cli.quantize import quantize
 from ortops.cli.shapes import shapes
+from ortops.cli.terminal import text_only_streams
 from ortops.cli.validate import validate
 from ortops.errors import OrtopsError
 
@@ -33,6 +34,7 @@ app.command()(bench)
 app.command()(doctor)
 
 
+@text_only_streams()
 def main() -> None:
     try:
         app(spread_inputs(sys.argv[1:]))

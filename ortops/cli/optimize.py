@@ -27,18 +27,18 @@ def optimize(
     status is 1.
     """
     from ortops.cli.output_check import check_output
-    from ortops.graph.files import load_model, replacing, save_model, weight_files
+    from ortops.graph.files import load_model, saving
+    from ortops.graph.weights import weight_files
     from ortops.optimizer import optimize_and_count
 
     weights = weight_files(load_model(model, weights=False))
     check_output(output, model, weights, inputs)
-    with replacing(output) as draft:
-        result, counts = optimize_and_count(load_model(model))
-        for title, count in counts.items():
-            typer.echo(f"{count:>4} × {title}")
-        if not counts:
-            typer.echo("nothing to replace")
-        save_model(result, draft, external_weights=bool(weights))
+    result, counts = optimize_and_count(load_model(model))
+    for title, count in counts.items():
+        typer.echo(f"{count:>4} × {title}")
+    if not counts:
+        typer.echo("nothing to replace")
+    with saving(result, output, external_weights=bool(weights)) as draft:
         del result
         if inputs:
             _compare(model, draft, str(output), inputs, preprocessing, threads)

@@ -28,7 +28,8 @@ def quantize(
     """Quantize the convolutions to int8, calibrating on the inputs. Our operators stay in float."""
     import ortops
     from ortops.cli.output_check import check_output
-    from ortops.graph.files import load_model, save_model, weight_files
+    from ortops.graph.files import load_model, save_model
+    from ortops.graph.weights import weight_files
 
     check_output(output, model, weight_files(load_model(model, weights=False)), inputs)
     result = ortops.quantize(

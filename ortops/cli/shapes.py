@@ -15,7 +15,8 @@ def shapes(
 ) -> None:
     """Show the type and the symbolic shape of every tensor."""
     from ortops.cli.output_check import check_output
-    from ortops.graph.files import load_model, save_model, weight_files
+    from ortops.graph.files import load_model, save_model
+    from ortops.graph.weights import weight_files
     from ortops.shapes import write_shapes
     from ortops.shapes.table import table
 

@@ -11,13 +11,15 @@ import onnx
 import onnxruntime
 
 from ortops import ops
-from ortops.errors import OrtopsError
-from ortops.graph.files import PathLike, load_model
+from ortops.errors import OrtopsError, blaming
+from ortops.graph.files import PathLike, is_ort_format, load_model, parse_model
 from ortops.graph.protos import all_nodes
 from ortops.runtime import cuda
 from ortops.runtime.library import get_library_path
 
 _EXTENSION_DOMAINS = {"ai.onnx.contrib", "com.microsoft.extensions"}
+# What ONNX Runtime writes for every custom domain when it saves an optimized model.
+_ANY_VERSION = 1000
 
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
 
@@ -40,10 +42,9 @@ class InferenceSession(onnxruntime.InferenceSession):
         source: str | bytes
         if isinstance(model, onnx.ModelProto):
             proto, source = model, model.SerializeToString()
-        elif isinstance(model, bytes):
-            proto, source = onnx.load_from_string(model), model
         else:
-            proto, source = load_model(model, weights=False), os.fspath(model)
+            source = model if isinstance(model, bytes) else os.fspath(model)
+            proto = _read(source)
         _check_nodes(proto)
         options = sess_options or onnxruntime.SessionOptions()
         options.register_custom_ops_library(get_library_path())
@@ -86,7 +87,7 @@ def _cuda_device(providers: Providers, provider_options: Sequence[dict[str, Any]
 def _check_nodes(model: onnx.ModelProto) -> None:
     """Refuses what the library has no way to see: a newer domain version, and misspelt attributes."""
     for opset in model.opset_import:
-        if opset.domain == ops.DOMAIN and opset.version > ops.VERSION:
+        if opset.domain == ops.DOMAIN and opset.version > ops.VERSION and opset.version != _ANY_VERSION:
             raise OrtopsError(f"the model needs {ops.DOMAIN} version {opset.version}; upgrade ortops")
     for node in all_nodes(model):
         if node.domain == ops.DOMAIN and not any(attribute.ref_attr_name for attribute in node.attribute):
@@ -100,9 +101,17 @@ def _explain_failure(source: str | bytes) -> None:
     """Raises our own error for a wrong type or shape: ONNX Runtime's does not say what it expected."""
     from ortops.shapes import write_shapes
 
-    write_shapes(
-        onnx.load_from_string(source) if isinstance(source, bytes) else load_model(source, weights=False)
-    )
+    write_shapes(_read(source))
+
+
+def _read(source: str | bytes) -> onnx.ModelProto:
+    """The model without external weights. It is empty for an `.ort` file, which only ONNX Runtime reads."""
+    if is_ort_format(source):
+        return onnx.ModelProto()
+    if isinstance(source, str):
+        return load_model(source, weights=False)
+    with blaming("cannot read the bytes as an ONNX model"):
+        return parse_model(source)
 
 
 def _register_extensions(options: onnxruntime.SessionOptions) -> None:

@@ -1,6 +1,6 @@
 """Walks a model: its graphs, the bodies of its control flow and of its functions."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,22 +9,27 @@ from onnx import TensorProto
 
 from ortops import ops
 from ortops.errors import OrtopsError
+from ortops.graph.nesting import check_nesting
 from ortops.graph.protos import all_nodes
 from ortops.shapes.control_flow import CONTROL_FLOW
 from ortops.shapes.corrections import CORRECTIONS
+from ortops.shapes.equivalents import infer_equivalent
 from ortops.shapes.naming import Names
 from ortops.shapes.node import Node
 from ortops.shapes.protos import read_constant, read_constant_node, read_type, write_type
 from ortops.shapes.rules import infer_outputs
 from ortops.shapes.sequences import SEQUENCES
-from ortops.shapes.sizes import Constraints, Tensor, unknown
-from ortops.shapes.standard import infer_standard
+from ortops.shapes.sizes import Constraints, Tensor, is_unknown, unknown
+from ortops.shapes.standard import infer_standard, objection_of_onnx
+
+_KNOWN_DOMAINS = ("", "ai.onnx", ops.DOMAIN)
 
 
 def infer_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy of `model` with the type and the symbolic shape of every value that can be known.
 
-    Only the model's inputs are trusted: the shapes it declares for other values are replaced.
+    The shapes that it declares for values other than inputs are replaced. They are kept only where an
+    operator of another library hides them.
     Raises OrtopsError for a node that no input could satisfy.
     """
     if not isinstance(model, onnx.ModelProto):
@@ -37,6 +42,7 @@ def infer_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def write_shapes(model: onnx.ModelProto) -> None:
     """`infer_shapes` in place."""
+    check_nesting(model)
     for function in model.functions:
         del function.value_info[:]
     graph = model.graph
@@ -60,6 +66,10 @@ class _Scope:
     tensors: ChainMap[str, Tensor] = field(default_factory=ChainMap)
     constraints: Constraints = field(default_factory=Constraints)
     always_runs: bool = True
+    hidden: set[str] = field(default_factory=set)
+    """The values that follow from an operator without a rule."""
+    visits: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    """How often each node of control flow was seen, by its outputs."""
 
     def get(self, name: str) -> Tensor:
         return self.constraints.apply(self.tensors.get(name) or Tensor())
@@ -89,24 +99,39 @@ class _Scope:
             if tensor.shape is None and self.always_runs and value.name in outputs:
                 # The checker wants a rank.
                 tensor = tensor.with_shape(read_type(value.type).rank_only().shape)
-            if tensor.dtype:
-                write_type(tensor, value.type)
+            _update_type(tensor, value.type)
 
     def _run_nodes(
         self, nodes: Iterable[onnx.NodeProto], declared: Mapping[str, onnx.ValueInfoProto]
     ) -> None:
         for node in nodes:
             try:
-                outputs = self.names.settle(node.op_type, self._infer(node))
+                outputs = self._infer(node)
             except OrtopsError as error:
                 raise OrtopsError(f"node '{node.name or ''.join(node.output[:1])}': {error}") from None
-            for index, name in enumerate(node.output):
-                tensor = outputs[index] if index < len(outputs) else Tensor()
-                if not tensor.dtype and name in declared:  # An operator of some other library.
+            outputs = [*outputs, *[Tensor()] * (len(node.output) - len(outputs))]
+            has_no_rule = node.domain not in _KNOWN_DOMAINS and outputs and outputs[0].shape is None
+            if has_no_rule or (self.hidden and not self.hidden.isdisjoint([*node.input, *node.output])):
+                self.hidden.update(filter(None, node.output))
+                outputs = list(map(self._completed, outputs, map(declared.get, node.output)))
+            for name, tensor in zip(node.output, self.names.settle(node.op_type, outputs), strict=False):
+                if not tensor.dtype and name in declared:
                     tensor = read_type(declared[name].type).with_shape(tensor.shape)
                 self.tensors[name] = tensor
                 for axis, size in enumerate(tensor.shape or ()):
                     self.constraints.note_size(size, positive=node.op_type == "Conv" and axis >= 2)
+
+    def _completed(self, tensor: Tensor, declared: onnx.ValueInfoProto | None) -> Tensor:
+        """Takes from the model's declaration what inference has left open."""
+        stated = read_type(declared.type) if declared else Tensor()
+        if stated.shape is None or tensor.containers:
+            return tensor
+        if tensor.shape is None:
+            return tensor.with_shape(map(self.names.keep, stated.shape))
+        if len(tensor.shape) != len(stated.shape):
+            return tensor
+        pairs = zip(tensor.shape, stated.shape, strict=True)
+        return replace(tensor, shape=tuple(self.names.keep(b) if is_unknown(a) else a for a, b in pairs))
 
     def _infer(self, node: onnx.NodeProto) -> list[Tensor]:
         if node.domain == ops.DOMAIN:
@@ -119,11 +144,18 @@ class _Scope:
             return [Tensor(TensorProto.UINT8, (unknown(), unknown(), 3))]
         given = Node(node, [self.get(name) if name else None for name in node.input], self.constraints)
         try:
-            return self._standard(given) if node.domain in ("", "ai.onnx") else self._uncorrected(given)
+            if node.domain in ("", "ai.onnx"):
+                return self._standard(given)
+            return infer_equivalent(given) or self._uncorrected(given)
         except OrtopsError:
             raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise OrtopsError(f"{node.op_type}: the node does not fit its specification ({error})") from error
+        except Exception as error:
+            # Rules take a valid node for granted. If ONNX finds no fault with this one, the fault is ours.
+            if objection := objection_of_onnx(node, given.inputs, self.opsets):
+                message = f"{node.op_type}: the node does not fit its specification: {objection}"
+                raise OrtopsError(message) from error
+            error.add_note(f"This is a fault in ortops's shape rule for {node.op_type}.")
+            raise
 
     def _standard(self, node: Node) -> list[Tensor]:
         op_type = node.proto.op_type
@@ -132,7 +164,9 @@ class _Scope:
         if op_type in SEQUENCES:
             return [SEQUENCES[op_type](node)]
         if op_type in CONTROL_FLOW and (op_type != "Scan" or self.opsets[""] >= 9):
-            return CONTROL_FLOW[op_type](node, self._body)
+            key = tuple(node.proto.output)
+            self.visits[key] += not self.always_runs
+            return CONTROL_FLOW[op_type](node, self._body, 0 if self.always_runs else self.visits[key])
         try:
             outputs = self._uncorrected(node)
             correct = CORRECTIONS.get(op_type)
@@ -151,10 +185,10 @@ class _Scope:
     def _body(self, graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
         named = {}
         for value, tensor in zip(graph.input, inputs, strict=True):
-            known = tensor if tensor.dtype else read_type(value.type).with_shape(None)
+            stated = read_type(value.type)
+            known = tensor if _is_same_kind(tensor, stated) else stated.with_shape(None)
             [named[value.name]] = self.names.settle(value.name, [known])
-            if known.dtype:
-                write_type(named[value.name], value.type)
+            _update_type(named[value.name], value.type)
         constraints = Constraints(self.constraints)
         inner = replace(self, tensors=self.tensors.new_child(), constraints=constraints, always_runs=False)
         return inner.run_graph(graph, named)
@@ -171,10 +205,23 @@ class _Scope:
             self,
             functions={key: other for key, other in self.functions.items() if other is not function},
             opsets=_opsets(function.opset_import),
+            hidden=set(),
             tensors=ChainMap({formal: self.get(actual) for formal, actual in arguments.items()}),
         )
         scope._run_nodes(instance.graph.node, {})
+        if scope.hidden:
+            self.hidden.update(filter(None, node.output))
         return [scope.get(name) for name in function.output]
+
+
+def _is_same_kind(tensor: Tensor, stated: Tensor) -> bool:
+    """ONNX Runtime lets a value stand for an optional one, and the reverse, but holds each to its type."""
+    return bool(tensor.dtype) and (not stated.dtype or stated.containers == tensor.containers)
+
+
+def _update_type(tensor: Tensor, proto: onnx.TypeProto) -> None:
+    if _is_same_kind(tensor, read_type(proto)):
+        write_type(tensor, proto)
 
 
 def _bind_attributes(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> None:

@@ -21,6 +21,7 @@ class Names:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.taken = {dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim}
         self.counts: Counter[str] = Counter()
+        self.kept: dict[Size, Size] = {symbol(name): symbol(name) for name in self.taken}
 
     def settle(self, hint: str, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Names the unknown sizes of one node's outputs after `hint`."""
@@ -51,6 +52,15 @@ class Names:
                 if isinstance(size, Invented) and size not in adopted and self._claim(dim.dim_param):
                     adopted[size] = symbol(dim.dim_param)
         return adopted
+
+    def keep(self, size: Size) -> Size:
+        """A size that the model declares. It keeps its name unless that now stands for something else."""
+        if isinstance(size, int) or is_unknown(size):
+            return size
+        if size not in self.kept:
+            self.kept[size] = self._invent(str(size)) if str(size) in self.taken else size
+            self.taken.add(str(size))
+        return self.kept[size]
 
     def _claim(self, name: str) -> bool:
         is_free = name.isidentifier() and name != "None" and name not in self.taken

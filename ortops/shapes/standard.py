@@ -24,10 +24,7 @@ from ortops.shapes.sizes import MAX_VALUES, Size, Tensor, plain, symbol, unknown
 Inputs = Sequence[Tensor | None]
 
 # The library's rules for these can give wrong shapes.
-_LEFT_TO_ONNX = {
-    *("CausalConvWithState", "MelWeightMatrix", "Range", "Slice", "Unique"),
-    *("QLinearAdd", "QLinearMul", "QLinearWhere"),
-}
+_LEFT_TO_ONNX = {"CausalConvWithState", "MelWeightMatrix", "Range", "Slice", "Unique"}
 
 
 def infer_standard(node: onnx.NodeProto, inputs: Inputs, opsets: Mapping[str, int]) -> list[Tensor]:
@@ -103,6 +100,20 @@ def _infer_form(form: bytes, inputs: Inputs, opsets: tuple[tuple[str, int], ...]
         if objection:
             raise OrtopsError(f"{node.op_type}: {objection}") from None
         return [Tensor()] * len(node.output)
+
+
+def objection_of_onnx(node: onnx.NodeProto, inputs: Inputs, opsets: Mapping[str, int]) -> str | None:
+    """What ONNX's own schema and inference find wrong with a node, if anything."""
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    if domain not in opsets:
+        return f"the model does not import its domain '{domain}'"
+    if not onnx.defs.has(node.op_type, opsets[domain], domain):
+        return None if domain else f"opset {opsets[domain]} has no such operator"
+    try:
+        _ask_onnx(onnx.defs.get_schema(node.op_type, opsets[domain], domain), node, inputs, opsets)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return str(error).partition("\n")[0]
+    return None
 
 
 def _ask_library(

@@ -1,6 +1,7 @@
 """Checking that a model gives the same detections as a reference, and finding where it does not."""
 
 import copy
+import sys
 from collections.abc import Iterable, Iterator, Sized
 
 import onnx
@@ -67,7 +68,7 @@ def validate(
     comparison = Comparison(model, other, reader, layout, tolerances, cuts, TieBreaker(model, tolerances))
     report = Report(model.description, other.name, tolerances, cuts, reader)
 
-    console = Console(stderr=True)
+    console = Console(file=sys.__stderr__)  # The command's own stream lets no escape code through.
     for result, source in track(
         _compare(comparison, sources, ray_workers),
         "Comparing",

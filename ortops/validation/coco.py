@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 from collections import defaultdict
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -51,6 +52,9 @@ class Annotations:
         self.truth = COCO()
         try:
             self._load(json.loads(Path(path).read_bytes()))
+        except RecursionError:
+            limit = sys.getrecursionlimit()
+            raise OrtopsError(f"cannot read {path}: it is nested about {limit} levels deep or more") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise OrtopsError(f"cannot read {path} as COCO annotations: {error!r}") from error
         self.found: dict[Any, list[np.ndarray]] = {}

@@ -1,5 +1,6 @@
 """Running an ONNX model for its outputs, or for the values inside it."""
 
+import copy
 import os
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -12,6 +13,7 @@ import onnxruntime as ort
 
 from ortops.errors import OrtopsError, blaming
 from ortops.graph.files import PathLike, load_model
+from ortops.graph.weights import resolve_weight_links
 from ortops.runtime.session import InferenceSession
 
 PROVIDERS = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_all_providers()}
@@ -97,8 +99,9 @@ class OnnxModel(LoadsLazily):
 
     def open(self, model: Path | onnx.ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
         """A session for the source, or for a changed copy of `proto`."""
-        if isinstance(self.source, Path) and model is not self.source:
-            folder = str(self.source.parent)
+        if isinstance(self.source, Path) and isinstance(model, onnx.ModelProto):
+            model = copy.deepcopy(model)
+            folder = str(resolve_weight_links(model, self.source))
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         # Two sessions take turns, and the idle one's threads must not spin meanwhile.
         options.add_session_config_entry("session.force_spinning_stop", "1")

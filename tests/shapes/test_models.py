@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import ortops
 from ortops import ops
+from ortops.shapes.corrections import CORRECTIONS
 from support.command import run_command
 from support.graphs import parse, shapes_of
 
@@ -38,12 +39,36 @@ def test_stale_shapes_do_not_reach_the_results():
     assert ortops.InferenceSession(inferred).run(None, feeds)[0].tolist() == [3, 2, 1, 1]
 
 
-def test_only_the_type_is_kept_after_an_unknown_operator():
-    model = ortops.infer_shapes(
-        parse("""(float[A] x) => (float[5, 3] y) <float[5, 3] t> { t = other.Thing(x)  y = Relu(t) }""")
-    )
-    assert shapes_of(model.graph) == {"x": ["A"], "t": None, "y": [None, None]}
-    assert model.graph.value_info[0].type.tensor_type.elem_type == TensorProto.FLOAT
+def test_declared_shapes_are_kept_where_an_unknown_operator_hides_them():
+    text = """(float[A] x) => (float[A, 3] y, float[A, 100, K] z, float[9] stale) <float[A, 3] t> {
+        t = other.Thing(x)  u = Neg(t)  y = Relu(u)  undeclared = other.Thing(x)  z = Relu(undeclared)
+        stale = Relu(x) }"""
+    once = ortops.infer_shapes(parse(text))
+    assert shapes_of(once.graph) == {
+        **{name: ["A", 3] for name in "tuy"},
+        **{"x": ["A"], "z": ["A", 100, "K"], "stale": ["A"]},
+    }
+    assert ortops.infer_shapes(once) == once
+
+
+def test_a_kept_name_never_stands_for_two_sizes():
+    found = shapes("""(float[A] x) => (float[] y) <float[NonZero_0] t, float[NonZero_1] u> {
+        t = other.Thing(x)  n = NonZero(x)  u = other.Thing(x)  y = Relu(u) }""")
+    assert len({found["t"][0], found["n"][1], found["u"][0]}) == 3
+
+
+def test_a_loop_keeps_its_optional_types():
+    model = parse("""(int64 n, bool go, optional(seq(float[2])) s) => (seq(float[2]) y) {
+        y = Loop(n, go, s) <body = b (int64 i, bool c, optional(seq(float[2])) v)
+            => (bool d, seq(float[2]) w) { d = Identity(c)  w = OptionalGetElement(v) }> }""")
+    ortops.InferenceSession(model)
+    ortops.InferenceSession(ortops.infer_shapes(model))
+
+
+def test_a_fault_in_a_rule_is_not_blamed_on_the_model(monkeypatch):
+    monkeypatch.setitem(CORRECTIONS, "Relu", lambda node, output: node.misspelt)
+    with pytest.raises(AttributeError, match="fault in ortops's shape rule for Relu"):
+        shapes("(float[A] x) => (float[] y) { y = Relu(x) }")
 
 
 def test_outputs_keep_their_names_for_sizes_unless_those_claim_an_equality():

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import ortops
@@ -178,3 +179,23 @@ def test_shapes_hold_for_all_of_onnxs_node_tests():
         except (AssertionError, ortops.OrtopsError) as error:
             wrong[case.name] = str(error)[:200]
     assert len(cases) > 1000 and not wrong, "\n".join(map(str, wrong.items()))
+
+
+@pytest.mark.slow
+def test_no_node_test_of_onnx_becomes_unloadable():
+    from onnx.backend.test.case.node import collect_testcases
+
+    def loads(model):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            return bool(
+                onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            )
+        except Exception:
+            return False
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = [case for case in collect_testcases() if loads(case.model)]
+    assert len(cases) > 1000
+    assert [case.name for case in cases if not loads(ortops.infer_shapes(case.model))] == []

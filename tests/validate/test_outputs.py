@@ -25,11 +25,14 @@ def assert_refused(message, *arguments):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("output", ["model.onnx", "model.onnx.data"])
-def test_a_renamed_model_keeps_its_weights(command, output):
+def test_a_renamed_model_keeps_its_weights(command):
     save_model(detector(), "model.onnx", external_weights=True)
     Path("model.onnx").rename("backup.onnx")
-    assert_refused("would replace model.onnx.data", *command, "-o", output, "backup.onnx")
+    assert_refused("would replace model.onnx.data", *command, "-o", "model.onnx.data", "backup.onnx")
+    assert_refused("holds weights of backup.onnx", *command, "-o", "model.onnx.data", "right.onnx")
+    before = Path("model.onnx.data").read_bytes()
+    assert run_command(*command, "-o", "model.onnx", "backup.onnx").status == 0
+    assert Path("model.onnx.data").read_bytes() == before
 
 
 @pytest.mark.parametrize("command", ["optimize", "quantize"])
