@@ -85,7 +85,7 @@ def _agree(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
 
 def measure(folder: Path, threads: int, stack: ExitStack) -> str:
     from ortops.exporters.paddle import export
-    from ortops.exporters.paddle.loading import locate
+    from ortops.paddle_format.locating import locate
 
     def process() -> ProcessPoolExecutor:
         return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")))
@@ -97,7 +97,7 @@ def measure(folder: Path, threads: int, stack: ExitStack) -> str:
     agreed = False
     for name, settings in PADDLE_SETTINGS.items():
         worker = process()
-        first_run = worker.submit(_start_paddle, folder, locate(folder), threads, *settings)
+        first_run = worker.submit(_start_paddle, folder, locate(folder).graph, threads, *settings)
         if first_run.exception() is None:
             workers[name] = worker
             agreed |= _agree(ours, first_run.result())

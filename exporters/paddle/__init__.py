@@ -3,9 +3,9 @@
 from ortops.exporters.paddle import translations
 from ortops.exporters.paddle.exporting import export
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import supported_operators, translates
 from ortops.exporters.paddle.values import Type, Value
+from ortops.paddle_format.program import Unsupported
 
 __all__ = [
     "Graph",

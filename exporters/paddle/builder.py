@@ -13,8 +13,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ortops.exporters.paddle import folding
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.values import LONGEST_SHAPE, Operand, Size, Type, Value
+from ortops.paddle_format.program import Unsupported
 
 OPSET = 19
 

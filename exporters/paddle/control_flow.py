@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.values import Type, Value, onnx_type
+from ortops.paddle_format.program import Unsupported
 
 # A list is a tensor array whose length is known at export, and None a variable that is not yet set.
 Variable: TypeAlias = Value | list[Value] | None

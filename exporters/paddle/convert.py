@@ -14,7 +14,8 @@ from ortops.errors import OrtopsError
 from ortops.exporters.paddle import control_flow, registry
 from ortops.exporters.paddle.control_flow import Variable
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import (
+from ortops.exporters.paddle.values import Call, Type, Value
+from ortops.paddle_format.program import (
     COPY,
     IF,
     NEW_ARRAY,
@@ -23,9 +24,9 @@ from ortops.exporters.paddle.program import (
     Op,
     Program,
     Unsupported,
+    label,
     prune,
 )
-from ortops.exporters.paddle.values import Call, Type, Value
 
 MOST_OPERATORS = 200_000
 # A loop whose condition is known at export is unrolled, up to this many passes in the whole model.
@@ -65,6 +66,10 @@ class Converter:
             if not isinstance(output, Value) or output.type.is_array:
                 raise OrtopsError(f"its output {name} is not a tensor, or nothing computes it")
             outputs.append(output)
+        for name, output in list(zip(names, outputs, strict=True)):
+            if output.rank and output.shape[0] in g.counted_by_lod:
+                names.append(g.reserve(f"{name}.rois_num"))
+                outputs.append(g.rows_per_image[output.shape[0]])
         g.label = "model"
         graph = g.finish(inputs, outputs, names)
         for info in (*graph.input, *graph.output):
@@ -90,7 +95,7 @@ class Converter:
             number = next(self._visited)
             if number > MOST_OPERATORS:
                 raise _TooLarge(f"it has more than the limit of {MOST_OPERATORS:,} operators")
-            self._g.label = f"{op.type.strip('<>')}_{number}"
+            self._g.label = label(op.type, number)
             try:
                 self._apply(op, scope)
             except _TooLarge:
@@ -165,7 +170,7 @@ class Converter:
 
     def _as_declared(self, name: str, variable: Variable) -> Variable:
         """Before 2.5, Paddle had no scalars: operators gave, and their readers expect, the shape [1]."""
-        is_scalar = isinstance(variable, Value) and variable.type == Type(variable.dtype, ())
+        is_scalar = type(variable) is Value and variable.type == Type(variable.dtype, ())
         if self._program.is_legacy and is_scalar and [kind.shape for kind in self._declared(name)] == [(1,)]:
             return self._g.unsqueeze(variable, [0])  # type: ignore[arg-type]
         return variable

@@ -15,15 +15,14 @@ from ortops.exporters.finishing import LARGEST_SMALL_CONSTANT, PENDING, finish
 from ortops.exporters.paddle.builder import OPSET, names_read
 from ortops.exporters.paddle.convert import Converter
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.loading import bytes_of, load
-from ortops.exporters.paddle.program import Program
 from ortops.exporters.paddle.values import onnx_type
 from ortops.graph.collector import collector_paused
 from ortops.graph.files import PathLike, save_model
 from ortops.graph.protos import all_nodes
+from ortops.paddle_format.loading import bytes_of, load, own_file
+from ortops.paddle_format.locating import is_model_file, locate
+from ortops.paddle_format.program import Program
 from ortops.runtime.session import InferenceSession
-
-_PADDLE_SUFFIXES = (".json", ".pdmodel", ".pdiparams")
 
 
 @collector_paused()
@@ -35,11 +34,14 @@ def export(
     The model is also saved if `output` is given. With `prefer_standard`, an operator of ortops is used only
     where no standard one is exact. Raises `OrtopsError`, with every operator that cannot be converted.
     """
-    if output is not None and Path(output).suffix.lower() in _PADDLE_SUFFIXES:
+    if output is not None and (is_model_file(Path(output)) or Path(output).suffix.lower() == ".json"):
         raise OrtopsError(
             f"{output} is named like a file of a Paddle model; choose a name such as model.onnx"
         )
-    program, weights = load(source)
+    files = locate(source)
+    program, weights = load(files)
+    if output is not None and files.weights == files.graph.parent:
+        _check_that_it_is_no_weight(Path(output), [own_file(files, name) for name in weights])
     try:
         model = convert(program, weights, prefer_standard)
     except OrtopsError as error:
@@ -49,8 +51,13 @@ def export(
     return model
 
 
+def _check_that_it_is_no_weight(output: Path, weights: list[Path]) -> None:
+    if output.exists() and any(map(output.samefile, weights)):
+        raise OrtopsError(f"{output} is one of the model's weights; choose a name such as model.onnx")
+
+
 def convert(program: Program, weights: dict[str, np.ndarray], prefer_standard: bool) -> onnx.ModelProto:
-    g = Graph(prefer_standard, program.from_paddle_2)
+    g = Graph(prefer_standard, program.version)
     model = _model_of(Converter(program, g).convert(weights))
     used = {name for node in model.graph.node for name in names_read(node)}
     model.graph.initializer.extend(_initializer(*item) for item in g.constants.items() if item[0] in used)

@@ -10,21 +10,22 @@ import numpy.typing as npt
 from onnx import numpy_helper
 
 from ortops.exporters.paddle.builder import Builder
-from ortops.exporters.paddle.program import Declared, Unsupported
 from ortops.exporters.paddle.values import Operand, Size, Type, Value, onnx_type
 from ortops.ops import Operator
+from ortops.paddle_format.program import Declared, Unsupported
 
 END = 2**63 - 1  # a slice that ends here runs to the end of its axis
 
 
 class Graph(Builder):
-    def __init__(self, prefer_standard: bool, from_paddle_2: bool) -> None:
+    def __init__(self, prefer_standard: bool, version: tuple[int, int]) -> None:
         super().__init__()
         self.prefer_standard = prefer_standard
-        self.from_paddle_2 = from_paddle_2  # a few operators changed their meaning in Paddle 3
+        self.version = version  # of the Paddle that saved the file, whose results the export repeats
         self.declared: list[Declared] = []  # the file's types for the results of the current operator
         # Legacy tensors carry their rows per image (LoD) along. The key is the symbol for their length.
         self.rows_per_image: dict[Size, Value] = {}
+        self.counted_by_lod: set[Size] = set()  # the keys whose counts Paddle gives in no other way
 
     def custom(self, operator: type[Operator], results: dict[str, Type], **fields: Any) -> list[Value]:
         """Adds a node of ortops' own domain. `results` gives the outputs that it has, with their types."""

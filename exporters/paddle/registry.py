@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ortops.errors import OrtopsError
-from ortops.exporters.paddle.program import Op
+from ortops.paddle_format.program import Op
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

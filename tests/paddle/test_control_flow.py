@@ -6,9 +6,9 @@ import pytest
 from ortops import OrtopsError
 from ortops.exporters.paddle.control_flow import common_type
 from ortops.exporters.paddle.exporting import convert
-from ortops.exporters.paddle.legacy import join_branches
-from ortops.exporters.paddle.program import IF, WHILE, Declared, Op, Program, control, copy
 from ortops.exporters.paddle.values import Type
+from ortops.paddle_format.legacy import join_branches
+from ortops.paddle_format.program import IF, WHILE, Declared, Op, Program, control, copy
 from support.paddle_models import op_types, session
 
 X = np.float32([[1, 2], [3, 4], [5, 6]])

@@ -10,8 +10,9 @@ import pytest
 
 import ortops
 from ortops import OrtopsError
-from ortops.exporters.paddle import Unsupported, export, loading, registry, supported_operators, translates
+from ortops.exporters.paddle import Unsupported, export, registry, supported_operators, translates
 from ortops.graph.files import load_model
+from ortops.paddle_format import loading
 from support.paddle_files import WEIGHTS, expected, pack, write_json, write_pdmodel
 from support.paddle_models import session
 
@@ -52,7 +53,7 @@ def test_upper_case_suffixes(write, tmp_path):
 def test_folders_and_files_that_are_no_model(tmp_path):
     assert "does not exist" in refusal(tmp_path / "absent")
     (tmp_path / "model.pdparams").write_bytes(b"\x80\x04")
-    assert "holds no .pdmodel or .json file" in refusal(tmp_path)
+    assert "holds no .pdmodel, .json or __model__ file" in refusal(tmp_path)
     assert "is not a Paddle inference model" in refusal(tmp_path / "model.pdparams")
     (tmp_path / "config.json").write_text('{"arch": "YOLO"}')
     assert "holds no graph" in refusal(tmp_path)
@@ -105,7 +106,7 @@ def test_limits(tmp_path):
     graph.write_text(json.dumps(document))
     assert "nested more than 8 deep" in refusal(graph)
     graph.write_text("[" * 100_000)
-    assert "truncated or damaged" in refusal(graph)
+    assert "deeper than the limit of 8 levels" in refusal(graph)
     with graph.open("wb") as file:
         file.truncate(loading.LARGEST_GRAPH + 1)
     assert "limit of 128 MiB" in refusal(graph)
@@ -208,4 +209,4 @@ def test_command(tmp_path):
 def test_command_fails_with_status_2(tmp_path):
     failed = command("export", tmp_path, "-o", tmp_path / "out.onnx")
     assert (failed.returncode, failed.stdout) == (2, "")
-    assert failed.stderr.startswith(f"error: {tmp_path} holds no .pdmodel or .json file")
+    assert failed.stderr.startswith(f"error: {tmp_path} holds no .pdmodel,")

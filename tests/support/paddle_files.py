@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from ortops.exporters.paddle.schema import ProgramDesc, TensorDesc
+from ortops.paddle_format.schema import ProgramDesc, TensorDesc
 
 WEIGHTS = {"w_10": np.arange(6, dtype=np.float32).reshape(3, 2), "w_2": np.float32([1, -30])}
 _ATTRIBUTE_TYPES = {int: (0, "int"), float: (1, "float"), str: (2, "string"), bool: (6, "bool")}
@@ -45,7 +45,9 @@ def write_json(folder, activations=(("relu", {}),), stem="model", weights=WEIGHT
     ops += [op(name, [at], result(at + 1), **values) for at, (name, values) in enumerate(activations, 5)]
     ops.append(op("fetch", [len(ops)], result(len(ops) + 1), name="y", col=0))
     program = {"regions": [{"blocks": [{"ops": ops}]}]}
-    (folder / f"{stem}.json").write_text(json.dumps({"base_code": {"magic": "pir"}, "program": program}))
+    (folder / f"{stem}.json").write_text(
+        json.dumps({"base_code": {"magic": "pir", "version": 4}, "program": program})
+    )
     (folder / f"{stem}.pdiparams").write_bytes(pack(weights))
     return folder / f"{stem}.json"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ortops import OrtopsError
 from ortops.exporters.paddle import export
-from ortops.exporters.paddle.schema import ProgramDesc
+from ortops.paddle_format.schema import ProgramDesc
 
 MEMORY_CAP, SECONDS_EACH = 2 * 2**30, 60
 HOSTILE = [0, 1, -1, 2, 3, -7, 64, 65536, 2**31 - 1, -(2**31)]

@@ -4,15 +4,15 @@ import numpy as np
 import onnxruntime
 
 import ortops
-from ortops.exporters.paddle.loading import locate
 from ortops.graph.protos import all_nodes
+from ortops.paddle_format.locating import locate
 
 
 def predictor(source):
     """Paddle's inference on a saved model, without its optimizations, as a function of named inputs."""
     from paddle import inference
 
-    graph = locate(source)
+    graph = locate(source).graph
     weights = graph.with_suffix(".pdiparams")
     config = inference.Config(str(graph), str(weights) if weights.exists() else "")
     config.disable_glog_info()

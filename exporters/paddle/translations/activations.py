@@ -4,9 +4,9 @@ import math
 
 from ortops import ops
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.values import Operand, Value
+from ortops.paddle_format.program import Unsupported
 
 
 @translates("relu6", "relu6(X)")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported, element_type
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.values import Operand, Value
+from ortops.paddle_format.program import Unsupported, element_type
 
 # These have one name in both formats and in ONNX.
 _UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp floor log reciprocal relu sigmoid
@@ -51,7 +51,7 @@ def round_(g: Graph, x: Value, *, decimals: int = 0) -> Value:
         raise Unsupported(f"decimals = {decimals}")
     if x.dtype.kind != "f":
         return x
-    return round_half_away(g, x) if g.from_paddle_2 else g.op("Round", x)
+    return round_half_away(g, x) if g.version < (3, 0) else g.op("Round", x)
 
 
 def round_half_away(g: Graph, x: Value) -> Value:

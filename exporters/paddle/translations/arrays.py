@@ -4,9 +4,9 @@ import numpy as np
 
 from ortops.exporters.paddle.control_flow import Variable, branch, common_type, conform, type_of
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.values import Operand, Type, Value
+from ortops.paddle_format.program import Unsupported
 
 
 @translates("assign_out")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortops.exporters.paddle.graph import END, Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.values import Value
+from ortops.paddle_format.program import Unsupported
 
 
 @translates("yolo_box", "yolo_box(X, ImgSize) -> Boxes Scores")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import channels_first
 from ortops.exporters.paddle.values import Operand, Value
+from ortops.paddle_format.program import Unsupported
 
 
 def explicit_pads(paddings: list[int], algorithm: str, axes: int) -> list[int]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import element_type
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.arithmetic import saturated
 from ortops.exporters.paddle.values import Operand, Value
+from ortops.paddle_format.program import element_type
 
 # What Paddle's tracer puts in a variable of a loop or branch that has no value yet.
 _UNSET = np.float32(1.77113e27)

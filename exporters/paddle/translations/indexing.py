@@ -3,11 +3,11 @@
 import numpy as np
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import broadcast_tensors
 from ortops.exporters.paddle.translations.roi import pool_from_pyramid
 from ortops.exporters.paddle.values import Operand, Value
+from ortops.paddle_format.program import Unsupported
 
 _REDUCTIONS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 

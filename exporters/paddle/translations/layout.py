@@ -6,9 +6,9 @@ from functools import partial, reduce
 import numpy as np
 
 from ortops.exporters.paddle.graph import END, Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.values import Operand, Size, Value
+from ortops.paddle_format.program import Unsupported
 
 
 @translates("shape64")

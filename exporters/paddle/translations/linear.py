@@ -1,9 +1,9 @@
 """Matrix products."""
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.values import Value
+from ortops.paddle_format.program import Unsupported
 
 
 @translates(

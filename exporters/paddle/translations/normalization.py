@@ -2,10 +2,10 @@
 
 from ortops import ops
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import channels_first
 from ortops.exporters.paddle.values import Operand, Value
+from ortops.paddle_format.program import Unsupported
 
 _BATCH_NORM = "(X, Mean, Variance, Scale, Bias, data_format=data_layout) -> Y"
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.convolution import padding
 from ortops.exporters.paddle.translations.layout import channels_first
 from ortops.exporters.paddle.values import Operand, Size, Value
+from ortops.paddle_format.program import Unsupported
 
 _OPERATORS = {"max": "MaxPool", "avg": "AveragePool"}
 

@@ -4,10 +4,10 @@ from functools import partial
 
 from ortops import ops
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.arithmetic import round_half_away
 from ortops.exporters.paddle.values import Value
+from ortops.paddle_format.program import Unsupported
 
 
 def _convert(

@@ -7,11 +7,11 @@ import numpy as np
 
 from ortops import ops
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.creation import optional_type
 from ortops.exporters.paddle.translations.sampling import grid_sample
 from ortops.exporters.paddle.values import Operand, Type, Value
+from ortops.paddle_format.program import Unsupported
 
 
 def _reduce(

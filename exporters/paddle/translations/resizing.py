@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import channels_first
 from ortops.exporters.paddle.values import Value
+from ortops.paddle_format.program import Unsupported
 
 _METHODS = ("nearest", "bilinear", "bicubic")
 _OUTER_CUBIC_WEIGHT = -0.09375  # Of a cell 1.5 away, with a = -0.75.

@@ -7,10 +7,10 @@ import numpy as np
 
 from ortops import ops
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import concat
 from ortops.exporters.paddle.values import Size, Type, Value
+from ortops.paddle_format.program import Unsupported
 
 _BOX_SLOTS = "(X, ROIs, RoisNum)"
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import expand, stack
 from ortops.exporters.paddle.values import Value
+from ortops.paddle_format.program import Unsupported
 
 # Up to this side, a product with a whole row of the map is faster than GridSample's four reads.
 _LARGEST_MASK = 256

@@ -5,12 +5,12 @@ from typing import Any
 
 from ortops import ops
 from ortops.exporters.paddle.graph import END, Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.arithmetic import saturated
 from ortops.exporters.paddle.translations.arrays import array_read
 from ortops.exporters.paddle.translations.layout import stack
 from ortops.exporters.paddle.values import Operand, Size, Type, Value
+from ortops.paddle_format.program import Unsupported
 
 _STARTS = "StartsTensor|StartsTensorList*|starts"
 _ENDS = "EndsTensor|EndsTensorList*|ends"
@@ -39,7 +39,7 @@ def slice_(
         return array_read(g, x, starts)
     bounds = dict(zip(g.axes(x, axes), _per_axis(g, len(axes), starts, ends, steps), strict=True))
     indices = {axis: bounds.pop(axis)[0] for axis in sorted(g.axes(x, decrease_axis), reverse=True)}
-    if g.from_paddle_2 and steps is not None:  # it saves x[::-1] as going backwards to -1
+    if g.version < (3, 0) and steps is not None:  # it saves x[::-1] as going backwards to -1
         for axis, (start, end, step) in bounds.items():
             bounds[axis] = start, g.where(end.equals(-1) & (step < 0), -END, end), step
     if bounds:

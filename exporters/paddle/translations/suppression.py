@@ -6,11 +6,11 @@ import numpy as np
 
 from ortops import ops
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.program import Unsupported
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.creation import full_like
 from ortops.exporters.paddle.translations.roi import counts_of
 from ortops.exporters.paddle.values import Size, Type, Value
+from ortops.paddle_format.program import Unsupported
 
 _INT32 = np.dtype(np.int32)
 

@@ -11,6 +11,7 @@ import onnx
 
 from ortops.errors import OrtopsError
 from ortops.graph.files import PathLike
+from ortops.paddle_format.locating import is_model_file
 from ortops.validation.onnx_model import CPU, OnnxModel, find_provider
 from ortops.validation.references.base import Reference
 from ortops.validation.references.functions import Function, Torch
@@ -47,7 +48,7 @@ def _open_path(path: Path, candidate: OnnxModel) -> Reference:
         )
     files = list(path.iterdir()) if path.is_dir() else [path]
     suffixes = {file.suffix.lower() for file in files}
-    if suffixes & {".pdiparams", ".pdmodel"} or (".json" in suffixes and ".npz" not in suffixes):
+    if any(map(is_model_file, files)) or (".json" in suffixes and ".npz" not in suffixes):
         from ortops.validation.references.paddle import Paddle
 
         return Paddle(candidate, path)

@@ -1,9 +1,9 @@
-"""Reads the protobuf graph of a .pdmodel file."""
+"""Reads the protobuf graph of a .pdmodel or __model__ file."""
 
 from typing import Any
 
 from ortops.errors import OrtopsError
-from ortops.exporters.paddle.program import (
+from ortops.paddle_format.program import (
     IF,
     NEW_ARRAY,
     WHILE,
@@ -14,7 +14,7 @@ from ortops.exporters.paddle.program import (
     control,
     copy,
 )
-from ortops.exporters.paddle.schema import ProgramDesc
+from ortops.paddle_format.schema import ProgramDesc
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
 
@@ -45,7 +45,7 @@ def read(content: bytes) -> Program:
         outputs=[(op.reads[0], op.reads[0]) for op in by_column("fetch")],
         parameters={var.name: var.name for var in tensors if var.persistable},
         types={var.name: _declared(var.type.dense) for var in tensors},
-        from_paddle_2=message.version.number < 3_000_000,
+        version=divmod(message.version.number // 1000, 1000),  # 2.6.2 is 2006002
     )
 
 

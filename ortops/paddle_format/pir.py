@@ -1,10 +1,21 @@
 """Reads the graph of a .json file, the format of Paddle 3 (PIR)."""
 
 import json
+import re
 from typing import Any
 
 from ortops.errors import OrtopsError
-from ortops.exporters.paddle.program import IF, WHILE, Declared, Op, Program, check_nesting, control, copy
+from ortops.paddle_format.program import (
+    DEEPEST_NESTING,
+    IF,
+    WHILE,
+    Declared,
+    Op,
+    Program,
+    check_nesting,
+    control,
+    copy,
+)
 
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf."}
 _ELEMENT_TYPES = {
@@ -14,11 +25,19 @@ _ELEMENT_TYPES = {
     **{f"0.t_f{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
 # An operator whose name ends in "_" overwrites its first input with its first result, except for these.
-_OVERWRITTEN_INPUT = {"assign_out_": 1, "where_": 1, "batch_norm_": None, "sync_batch_norm_": None}
+_OVERWRITTEN_INPUT = {"assign_out_": 1, "where_": 1}
+# These overwrite only state that inference does not read: running statistics, and the seed of a dropout.
+_OVERWRITES_STATE = re.compile(r"(sync_)?batch_norm_|rnn_|fake_\w+_|moving_average_abs_max_scale_")
 
 
 def read(content: bytes) -> Program:
-    document = json.loads(content)
+    try:
+        return _program_of(json.loads(content))
+    except RecursionError:
+        raise OrtopsError(f"it is nested far deeper than the limit of {DEEPEST_NESTING} levels") from None
+
+
+def _program_of(document: dict) -> Program:
     if "program" not in document:
         raise OrtopsError("it holds no graph")
     reader = _Reader()
@@ -31,6 +50,8 @@ def read(content: bytes) -> Program:
         outputs=[(op.attributes["name"], op.reads[0]) for op in fetches],
         parameters=reader.parameters,
         types=reader.types,
+        # The file states the version of its format, which is 1 in Paddle 3.0 and rises with each release.
+        version=(3, document["base_code"]["version"] - 1),
     )
 
 
@@ -71,8 +92,8 @@ class _Reader:
         dialect, _, name = entry["#"].partition(".")
         inputs = [[self._variables[operand["%"]]] if operand["%"] else [] for operand in entry["I"]]
         outputs = [[self._define(result)] for result in entry["O"]]
-        if name.endswith("_") and (position := _OVERWRITTEN_INPUT.get(name, 0)) is not None:
-            outputs[0] = inputs[position]
+        if name.endswith("_") and not _OVERWRITES_STATE.fullmatch(name):
+            outputs[0] = inputs[_OVERWRITTEN_INPUT.get(name, 0)]
             self._variables[entry["O"][0]["%"]] = outputs[0][0]
         return Op(
             _DIALECTS.get(dialect, f"{dialect}.") + name.removesuffix("_"),

@@ -4,6 +4,7 @@ A program is a list of operators that read and write named variables. A name may
 is how loops, branches and in-place operators pass on their results.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,6 +29,7 @@ _LEGACY_TYPES = {
     20: "uint8",
     21: "int8",
 }
+_OTHER_TYPES: dict[int | str, str] = {22: "bfloat16", 23: "complex64", 24: "complex128"}
 
 
 class Unsupported(OrtopsError):
@@ -38,7 +40,7 @@ def element_type(code: int | str) -> np.dtype:
     """The NumPy type for a `dtype` attribute: a number in .pdmodel files, a name in .json files."""
     name = code if isinstance(code, str) else _LEGACY_TYPES.get(code)
     if name not in _LEGACY_TYPES.values():
-        raise Unsupported(f"the element type {code} is not supported")
+        raise Unsupported(f"the element type {_OTHER_TYPES.get(code, code)} is not supported")
     return np.dtype(name)
 
 
@@ -86,7 +88,7 @@ class Program:
     outputs: list[tuple[str, str]]  # the same for its outputs
     parameters: dict[str, str]
     types: dict[str, Declared | list[Declared]]
-    from_paddle_2: bool = False
+    version: tuple[int, int] = (0, 0)  # of the Paddle that saved it; the oldest files state none
 
 
 def copy(source: str, target: str) -> Op:
@@ -101,6 +103,17 @@ def control(kind: str, condition: str, *blocks: list[Op]) -> Op:
 def check_nesting(depth: int) -> None:
     if depth > DEEPEST_NESTING:
         raise OrtopsError(f"its loops and branches are nested more than {DEEPEST_NESTING} deep")
+
+
+def label(op_type: str, number: int) -> str:
+    """What the names of an operator's ONNX nodes start with, before a slash."""
+    return f"{op_type.strip('<>')}_{number}"
+
+
+def labelled(node_name: str) -> tuple[str, int] | None:
+    """The type and the number of the operator that a node was made for."""
+    match = re.match(r"(\w+?)_+(\d+)/", node_name)
+    return (match[1], int(match[2])) if match else None
 
 
 def prune(ops: list[Op], wanted: Iterable[str]) -> tuple[list[Op], set[str]]:
