@@ -16,6 +16,10 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
 
 
+class Unsupported(OrtopsError):
+    """Something cannot be built or converted exactly. The message says what."""
+
+
 @contextmanager
 def blaming(what: str) -> Iterator[None]:
     """Turns any error into an `OrtopsError`. For libraries whose errors share no narrower base."""

@@ -1,8 +1,14 @@
-"""Small helpers for a model's protobuf."""
+"""Walking a model's protobuf, for tools that only read it and need not pay for onnx-ir."""
 
 from collections.abc import Iterable, Iterator
 
 import onnx
+
+from ortops import ops
+from ortops.errors import OrtopsError
+
+# Exporters write these for every free size, without meaning that the sizes are equal.
+NO_NAMES = ("", "?", "*", "-1", "None")
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -12,12 +18,48 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
         yield from _with_subgraphs(function.node)
 
 
+def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
+    """The main graph, and every branch and body."""
+    yield model.graph
+    for node in all_nodes(model):
+        yield from (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """The inputs of a node, and of all nodes inside it."""
+    for each in _with_subgraphs([node]):
+        yield from each.input
+
+
 def _with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from _with_subgraphs(attribute.g.node)
+
+
+def kind_of(domain: str, op_type: str) -> str:
+    """The type of a standard node or one of ours, and `domain.type` for any other, as names may repeat."""
+    return op_type if domain in ("", "ai.onnx", ops.DOMAIN) else f"{domain}.{op_type}"
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of the standard operators."""
+    return next((opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")), 1)
+
+
+def check_nodes(model: onnx.ModelProto) -> None:
+    """Refuses a standard node with the wrong number of inputs, or with attributes that it cannot have."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": (opset := opset_of(model))}
+    for node in _with_subgraphs(model.graph.node):
+        is_plain = node.op_type != "Constant" and not any(each.HasField("g") for each in node.attribute)
+        if is_plain and not node.domain and onnx.defs.has(node.op_type, opset):
+            try:
+                onnx.checker.check_node(node, context)
+            except onnx.checker.ValidationError as error:
+                raise OrtopsError(f"node '{node.name or ''.join(node.output[:1])}': {error}") from None
 
 
 def parse_nodes(text: str) -> list[onnx.NodeProto]:

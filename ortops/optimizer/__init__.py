@@ -9,8 +9,8 @@ import onnx_ir as ir
 from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.graph.collector import collector_paused
+from ortops.graph.editing import Editor
 from ortops.graph.protos import all_nodes
-from ortops.optimizer.edit import Editor
 from ortops.optimizer.rewrites import REWRITES
 from ortops.shapes import infer_shapes, write_shapes
 
@@ -34,32 +34,9 @@ def optimize_and_count(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Counter
 
 
 def _rewrite_once(model: onnx.ModelProto) -> list[str]:
-    try:
-        graphs = ir.serde.deserialize_model(model)
-        graphs.graph.sort()  # It also finds cycles, in which a search would never end.
-    except (ir.serde.SerdeError, ValueError) as error:
-        raise OrtopsError(f"cannot read the model's graph: {_first_cause(error)}") from error
-    editor = Editor(graphs)
+    editor = Editor(model)
     titles = [rewrite.title for rewrite in REWRITES for _ in range(editor.apply(rewrite))]
     if titles:
-        _write_back(editor, model)
+        editor.write_back()
+        write_shapes(model)
     return titles
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    return _first_cause(error.__cause__) if error.__cause__ else error
-
-
-def _write_back(editor: Editor, model: onnx.ModelProto) -> None:
-    """Changes only the nodes and what follows from them, so no weight is copied and no field is lost."""
-    editor.graph.sort()  # New nodes stand at the root, which other values that they replace may precede.
-    nodes = [ir.serde.serialize_node(node) for node in editor.graph]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    for index in reversed(range(len(model.graph.initializer))):
-        if model.graph.initializer[index].name in editor.dropped_initializers:
-            del model.graph.initializer[index]
-    is_imported = any(opset.domain == ops.DOMAIN for opset in model.opset_import)
-    if not is_imported and any(node.domain == ops.DOMAIN for node in all_nodes(model)):
-        model.opset_import.add(domain=ops.DOMAIN, version=ops.VERSION)
-    write_shapes(model)

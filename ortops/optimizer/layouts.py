@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ortops.optimizer import matching as m
+from ortops.graph import matching as m
 
 
 def product(sizes: Sequence[m.Size]) -> int:
@@ -40,7 +40,7 @@ def joined(pieces: Sequence[ir.Value], along: int) -> tuple[ir.Value, ir.Value |
     m.expect(m.scalar(starts[0]) == 0)
     for end, start in zip(ends, starts[1:], strict=False):
         m.expect(end is start or m.scalar(end) == m.scalar(start))
-    is_whole = m.attempt(lambda: m.scalar(ends[-1]) >= m.fixed(m.shape(whole)[along]))
+    is_whole = m.attempt(lambda: m.scalar(ends[-1]) >= m.fixed(m.size(whole, along)))
     return whole, None if is_whole else ends[-1]
 
 
@@ -55,5 +55,5 @@ def level_of(value: ir.Value, along: int) -> tuple[ir.Value, int]:
     m.expect(m.axis(node, whole) == along)
     if node.op_type == "Gather":
         return whole, m.scalar(m.operand(node, 1))
-    m.expect(all(m.shape(output)[along] == 1 for output in node.outputs))
+    m.expect(all(m.size(output, along) == 1 for output in node.outputs))
     return whole, value.index() or 0

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ortops.optimizer.matching import (
+from ortops.graph.matching import (
     VIEWS,
     axis,
     constant,
@@ -15,6 +15,7 @@ from ortops.optimizer.matching import (
     rank,
     scalar,
     shape,
+    size,
 )
 
 
@@ -55,7 +56,7 @@ def mask_of(places: ir.Value) -> ir.Value:
         elif node.op_type == "Split":
             expect(len(node.outputs) == 1)
         elif node.op_type == "Gather":
-            expect(shape(places)[axis(node, places)] == 1 and scalar(operand(node, 1)) == 0)
+            expect(size(places, axis(node, places)) == 1 and scalar(operand(node, 1)) == 0)
     mask = operand(producer(places, "NonZero"))
     expect(rank(mask) == 1)
     return mask
@@ -87,5 +88,5 @@ def scattered_rows(node: ir.Node) -> tuple[ir.Value, ir.Value, ir.Value]:
         return data, indices, updates
     indices = operand(producer(indices, "Expand"))
     expect(axis(node, data) == 0 and shape(updates)[1:] == shape(data)[1:])
-    expect(shape(indices) == (shape(updates)[0], *[1] * (rank(data) - 1)))
+    expect(shape(indices) == (size(updates, 0), *[1] * (rank(data) - 1)))
     return data, indices, updates

@@ -17,6 +17,9 @@ from ortops.graph.protos import all_nodes
 from ortops.runtime import cuda
 from ortops.runtime.library import get_library_path
 
+CPU = "CPUExecutionProvider"
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+
 _EXTENSION_DOMAINS = {"ai.onnx.contrib", "com.microsoft.extensions"}
 # What ONNX Runtime writes for every custom domain when it saves an optimized model.
 _ANY_VERSION = 1000
@@ -37,6 +40,9 @@ class InferenceSession(onnxruntime.InferenceSession):
         sess_options: onnxruntime.SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[dict[str, Any]] | None = None,
+        *,
+        optimize: bool = True,
+        libraries: Sequence[PathLike] = (),
         **kwargs: Any,
     ) -> None:
         source: str | bytes
@@ -50,6 +56,8 @@ class InferenceSession(onnxruntime.InferenceSession):
         options.register_custom_ops_library(get_library_path())
         if any(opset.domain in _EXTENSION_DOMAINS for opset in proto.opset_import):
             _register_extensions(options)
+        for library in libraries:
+            options.register_custom_ops_library(os.path.abspath(library))  # noqa: PTH100
         del proto
         providers = providers or _default_providers(options)
         device_id = _cuda_device(providers or [], provider_options)

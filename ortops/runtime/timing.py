@@ -17,6 +17,7 @@ from PIL import Image
 
 from ortops.errors import OrtopsError, blaming
 from ortops.inputs import Feeds, InputReader
+from ortops.runtime.opening import open_session
 from ortops.runtime.session import InferenceSession
 
 _IMAGE_SIDE = 640
@@ -35,7 +36,7 @@ class Profile:
 
 def run_times(models: Sequence[Path], feeds: Feeds, threads: int = 0, seconds: float = 1) -> list[float]:
     """Each model's median time for a run. They take turns, so that other work slows all alike."""
-    sessions = [_open(model, _options(threads)) for model in models]
+    sessions = [open_session(model, str(model), threads=threads) for model in models]
     rounds: list[list[float]] = []
     while len(rounds) <= _LEAST_RUNS or (sum(map(sum, rounds[1:])) < seconds and len(rounds) < 1000):
         rounds.append([_time(model, session, feeds) for model, session in zip(models, sessions, strict=True)])
@@ -45,10 +46,10 @@ def run_times(models: Sequence[Path], feeds: Feeds, threads: int = 0, seconds: f
 def profile(model: Path, feeds: Feeds, threads: int = 0, seconds: float = 1) -> Profile:
     """The median time of each type of operator, as they stand after ONNX Runtime's own optimizations."""
     with tempfile.TemporaryDirectory() as folder:
-        options = _options(threads)
+        options = onnxruntime.SessionOptions()
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
-        session = _open(model, options)
+        session = open_session(model, str(model), threads=threads, options=options)
         first = _time(model, session, feeds)
         for _ in range(int(np.clip(seconds / first, _LEAST_RUNS, _MOST_PROFILED_RUNS))):
             _time(model, session, feeds)
@@ -92,19 +93,6 @@ def random_feeds(reader: InputReader) -> Feeds:
         shape = [size or 1 for size in each.shape]
         feeds[each.name] = np.asarray(random.random(shape) * (each.dtype.kind == "f")).astype(each.dtype)
     return feeds
-
-
-def _options(threads: int) -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # Errors reach the caller as exceptions.
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # It would slow the next model.
-    return options
-
-
-def _open(model: Path, options: onnxruntime.SessionOptions) -> InferenceSession:
-    with blaming(f"cannot load {model}"):
-        return InferenceSession(model, options)
 
 
 def _time(model: Path, session: InferenceSession, feeds: Feeds) -> float:

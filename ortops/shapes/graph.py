@@ -17,6 +17,7 @@ from ortops.shapes.equivalents import infer_equivalent
 from ortops.shapes.naming import Names
 from ortops.shapes.node import Node
 from ortops.shapes.protos import read_constant, read_constant_node, read_type, write_type
+from ortops.shapes.reshape_guard import guard_reshapes
 from ortops.shapes.rules import infer_outputs
 from ortops.shapes.sequences import SEQUENCES
 from ortops.shapes.sizes import Constraints, Tensor, is_unknown, unknown
@@ -52,6 +53,7 @@ def write_shapes(model: onnx.ModelProto) -> None:
     constants = {tensor.name for tensor in graph.initializer} if model.ir_version < 4 else set()
     inputs = {value.name: read_type(value.type) for value in graph.input if value.name not in constants}
     scope.run_graph(graph, {name: scope.names.settle(name, [tensor])[0] for name, tensor in inputs.items()})
+    guard_reshapes(model)
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

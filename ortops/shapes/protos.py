@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from ortops.errors import blaming
+from ortops.graph.protos import NO_NAMES
 from ortops.shapes.sizes import MAX_VALUES, Size, Tensor, is_unknown, symbol, text, unknown
 
 INTEGERS = (TensorProto.INT32, TensorProto.INT64)
@@ -17,8 +18,6 @@ _LONGEST_READ: dict[int, int] = {
     TensorProto.BOOL: 1,
     TensorProto.FLOAT: 5,
 }
-# Exporters write these for every free size, without meaning that the sizes are equal.
-_NO_NAMES = ("", "?", "*", "-1", "None")
 
 
 def read_type(proto: onnx.TypeProto) -> Tensor:
@@ -35,7 +34,7 @@ def read_type(proto: onnx.TypeProto) -> Tensor:
 def _read_size(dim: onnx.TensorShapeProto.Dimension) -> Size:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return dim.dim_value
-    return unknown() if dim.dim_param in _NO_NAMES else symbol(dim.dim_param)
+    return unknown() if dim.dim_param in NO_NAMES else symbol(dim.dim_param)
 
 
 def read_constant(proto: TensorProto) -> Tensor:

@@ -146,7 +146,7 @@ def limit_in_nms(model):
     result = optimized(model)
     assert_equivalent(model, result, feeds)
     [name] = [node.input[2] for node in result.graph.node if node.op_type == "GreedyNms"]
-    return [node.attribute[0].t.raw_data[0] for node in result.graph.node if name in node.output]
+    return [each.raw_data[0] for each in result.graph.initializer if each.name == name and each.raw_data]
 
 
 def test_nms_stops_at_the_last_row_that_is_read():

@@ -7,9 +7,9 @@ folded into a convolution that comes just before it.
 import numpy as np
 import onnx_ir as ir
 
-from ortops.optimizer import matching as m
-from ortops.optimizer.constants import opset
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
 
 # Some back ends insist on an epsilon. With this one, `(1 - epsilon) + epsilon` is exactly 1.
 _EPSILON = 2.0**-16
@@ -18,13 +18,13 @@ _MOST_STEPS = 6
 
 
 @rewrite("scale and shift of a feature map -> BatchNormalization", "Add")
-def affine(node: ir.Node, edit: Edit) -> ir.Value:
+def affine(node: ir.Node, edit: Edit) -> Value:
     scaled, shift = m.with_scalar(node)
     product = m.producer(scaled, "Mul")
     x, scale = m.with_scalar(product)
-    m.expect(x.dtype == ir.DataType.FLOAT and m.rank(x) == 4 and opset(node) >= 7 and _follows_conv(x))
+    m.expect(x.dtype == ir.DataType.FLOAT and m.rank(x) == 4 and edit.opset >= 7 and _follows_conv(x))
     edit.absorb(product)
-    channels = m.fixed(m.shape(x)[1])
+    channels = m.fixed(m.size(x, 1))
     parameters = (np.full(channels, number, np.float32) for number in (scale, shift, 0, 1 - _EPSILON))
     return edit.op("BatchNormalization", x, *parameters, epsilon=_EPSILON)
 

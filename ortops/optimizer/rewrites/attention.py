@@ -7,35 +7,35 @@ writes the tensors as they were, so those moves go too.
 import numpy as np
 import onnx_ir as ir
 
-from ortops import ops
-from ortops.optimizer import matching as m
-from ortops.optimizer.constants import known
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.constants import known
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
 from ortops.optimizer.layouts import joined, level_of, product, swapped
-from ortops.optimizer.sampling import TITLE, Sampling, sampling
+from ortops.optimizer.rewrites.attention_core import TITLE, Sampling, attend, sampling
 
 
 @rewrite(TITLE, "Transpose")
-def attention(node: ir.Node, edit: Edit) -> ir.Value:
+def attention(node: ir.Node, edit: Edit) -> Value:
     m.expect(m.attribute(node, "perm") == [0, 2, 1])
     core = sampling(m.producer(m.before_views(m.operand(node)), "ReduceSum"))
-    images, width, queries = m.shape(m.operand(node))
+    images, width, queries = m.shape(m.operand(node), rank=3)
     heads, points = m.fixed(width) // core.channels, sum(core.points)
     m.expect(heads * core.channels == width and m.may_equal([queries], m.shape(core.weights)[2:3]))
     by_query = (images, queries, heads)
     weights = swapped(core.weights, *by_query, points)
     locations, coordinates = _unit_coordinates(_locations(core, by_query))
-    value, end = _value(core, images, width)
+    cells, end = _value(core, images, width)
+    value = edit.tensor(cells)
     if end is not None:
-        value = edit.op("Slice", value, [0], edit.op("Cast", end, to=ir.DataType.INT64), [1])
-    edit.absorb(*core.samplers)
-    return edit.ours(
-        ops.DeformableAttention,
-        value=edit.op("Reshape", value, [0, 0, heads, core.channels]),
+        value = edit.op("Slice", value, [0], edit.cast(edit.tensor(end), np.int64), [1])
+    return attend(
+        edit,
+        core,
+        edit.op("Reshape", value, [0, 0, heads, core.channels]),
+        edit.op("Reshape", locations, [0, 0, heads, points, 2]),
+        edit.op("Reshape", weights, [0, 0, heads, points]),
         level_shapes=_level_shapes(core, edit),
-        locations=edit.op("Reshape", locations, [0, 0, heads, points, 2]),
-        weights=edit.op("Reshape", weights, [0, 0, heads, points]),
-        points_per_level=core.points,
         coordinates=coordinates,
     )
 
@@ -43,12 +43,12 @@ def attention(node: ir.Node, edit: Edit) -> ir.Value:
 def _value(core: Sampling, images: m.Size, width: int) -> tuple[ir.Value, ir.Value | None]:
     """The tensor [N, S, ...] that was cut into levels before or after a transpose, and where they end."""
     flat = [m.before_views(map_) for map_ in core.maps]
-    m.expect(all(m.shape(map_)[1] == core.channels for map_ in core.maps))
+    m.expect(all(m.size(map_, 1) == core.channels for map_ in core.maps))
     if m.made_by(flat[0], "Split", "Slice"):
         whole, end = joined(flat, along=2)
         m.expect(m.may_equal(m.shape(whole)[:-1], m.shape(core.maps[0])[:2]))
-        return swapped(whole, images, m.shape(whole)[2], width, 1), end
-    cells = [m.shape(m.operand(m.producer(level, "Transpose")))[1] for level in flat]
+        return swapped(whole, images, m.size(whole, 2), width, 1), end
+    cells = [m.size(m.operand(m.producer(level, "Transpose")), 1) for level in flat]
     levels = [swapped(level, images, count, width, 1) for level, count in zip(flat, cells, strict=True)]
     if len(levels) == 1:
         return levels[0], None
@@ -88,7 +88,7 @@ def _unit_coordinates(grid: ir.Value) -> tuple[ir.Value, str]:
     return x, "unit"
 
 
-def _level_shapes(core: Sampling, edit: Edit) -> ir.Value | np.ndarray:
+def _level_shapes(core: Sampling, edit: Edit) -> Value | np.ndarray:
     """Sizes that vary are read from each Reshape's target, since the maps themselves will be gone."""
     sizes = [m.shape(map_)[2:] for map_ in core.maps]
     if all(isinstance(size, int) for pair in sizes for size in pair):

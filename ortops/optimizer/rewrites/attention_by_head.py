@@ -2,24 +2,34 @@
 
 import onnx_ir as ir
 
-from ortops import ops
-from ortops.optimizer.edit import Edit, rewrite
-from ortops.optimizer.sampling import TITLE, sampling
+from ortops.graph import matching as m
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
+from ortops.optimizer.rewrites.attention_core import TITLE, attend, sampling
 
 
 @rewrite(TITLE, "ReduceSum")
-def attention_by_head(node: ir.Node, edit: Edit) -> ir.Value:
+def attention_by_head(node: ir.Node, edit: Edit) -> Value:
     core = sampling(node)
-    edit.absorb(*core.samplers)
-    cells = edit.op("Concat", *(edit.op("Reshape", map_, [0, 0, -1]) for map_ in core.maps), axis=2)
-    shapes = edit.op("Concat", *(edit.op("Shape", map_) for map_ in core.maps), axis=0)
-    result = edit.ours(
-        ops.DeformableAttention,
-        value=edit.unsqueeze(edit.op("Transpose", cells, perm=[0, 2, 1]), 2),
-        level_shapes=edit.op("Gather", edit.op("Reshape", shapes, [-1, 4]), [2, 3], axis=1),
-        locations=edit.unsqueeze(edit.op("Concat", *core.grids, axis=2), 2),
-        weights=edit.op("Transpose", core.weights, perm=[0, 2, 1, 3]),
-        points_per_level=core.points,
+    m.expect(all(m.rank(value) == 4 for value in (*core.maps, *core.grids)))
+    maps = [edit.tensor(map_) for map_ in core.maps]
+    # A size of -1 would be undefined where there are no images.
+    cells = [
+        edit.op(
+            "Reshape",
+            each,
+            edit.vector([0, 0, edit.size(each, 2) * edit.size(each, 3)]),
+            shape=[*each.shape[:2], None],
+        )
+        for each in maps
+    ]
+    result = attend(
+        edit,
+        core,
+        edit.unsqueeze(edit.transpose(edit.concat(cells, 2), [0, 2, 1]), [2]),
+        edit.unsqueeze(edit.op("Concat", *core.grids, axis=2), [2]),
+        edit.op("Transpose", core.weights, perm=[0, 2, 1, 3]),
+        level_shapes=edit.stack([edit.shape(each, 2) for each in maps], 0),
         coordinates="grid",
     )
     return edit.op("Transpose", result, perm=[0, 2, 1])

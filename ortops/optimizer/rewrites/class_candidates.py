@@ -14,8 +14,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ortops import ops
-from ortops.optimizer import matching as m
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
 from ortops.optimizer.rows import column, masked_rows, taken_rows
 
 
@@ -28,7 +29,7 @@ class _Selection:
 
 
 @rewrite("threshold and top-k for each class -> GreedyNms", "Concat")
-def class_candidates(node: ir.Node, edit: Edit) -> ir.Value:
+def class_candidates(node: ir.Node, edit: Edit) -> Value:
     m.expect(m.attribute(node, "axis") == 0 and len(node.inputs) > 1)
     selections, classes, top_ks = zip(*map(_one_class, m.operands(node)), strict=True)
     m.expect(len(set(selections)) == 1)
@@ -36,11 +37,13 @@ def class_candidates(node: ir.Node, edit: Edit) -> ir.Value:
     m.expect(
         shared.boxes.dtype == shared.scores.dtype == ir.DataType.FLOAT and m.shape(shared.boxes)[1:] == (4,)
     )
-    m.expect(m.may_equal(m.shape(shared.boxes)[:1], m.shape(shared.scores)[:1]))
+    boxes = edit.tensor(shared.boxes)
+    if m.size(shared.boxes, 0) != m.size(shared.scores, 0):  # Any boxes will do, but one for each score.
+        boxes = edit.full([edit.size(edit.tensor(shared.scores), 0), 4], 0, np.float32)
     by_class = edit.op("Gather", edit.op("Transpose", shared.scores), np.array([classes], np.int64))
     selected = edit.ours(
         ops.GreedyNms,
-        boxes=edit.unsqueeze(shared.boxes, 0),
+        boxes=edit.unsqueeze(boxes, [0]),
         scores=by_class,
         max_output=[shared.k],
         iou_threshold=np.array([1], np.float32),

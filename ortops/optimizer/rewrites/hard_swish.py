@@ -3,13 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
-from ortops.optimizer import matching as m
-from ortops.optimizer.constants import opset
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
 
 
 @rewrite("hard-swish spelled with Clip -> HardSwish", "Mul", "Div")
-def hard_swish(node: ir.Node, edit: Edit) -> ir.Value:
+def hard_swish(node: ir.Node, edit: Edit) -> Value:
     if (product := m.attempt(_sixth_of, node.outputs[0])) is not None:
         factors = m.operands(m.producer(product, "Mul"))
     else:
@@ -20,14 +20,12 @@ def hard_swish(node: ir.Node, edit: Edit) -> ir.Value:
     for x, gate in (factors, factors[::-1]):
         if m.attempt(_ramp_input, gate) is x:
             edit.absorb(m.source(m.producer(gate, "Clip"), 0, "Add"))
-            if opset(node) >= 14:
-                return edit.op("HardSwish", x)
-            return edit.op("Mul", x, edit.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+            return edit.op("HardSwish", x)
     raise m.NoMatch
 
 
 @rewrite("hard-sigmoid spelled with Clip -> HardSigmoid", "Mul", "Div")
-def hard_sigmoid(node: ir.Node, edit: Edit) -> ir.Value:
+def hard_sigmoid(node: ir.Node, edit: Edit) -> Value:
     gate = _sixth_of(node.outputs[0])
     x = _ramp_input(gate)
     edit.absorb(m.source(m.producer(gate, "Clip"), 0, "Add"))

@@ -3,12 +3,13 @@
 import onnx_ir as ir
 
 from ortops import ops
-from ortops.optimizer.edit import Edit, rewrite
-from ortops.optimizer.matching import FLOATS, attribute, expect, operand
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.matching import FLOATS, attribute, expect, operand
+from ortops.graph.values import Value
 
 
 @rewrite("LRN -> CrossMapNorm", "LRN")
-def lrn(node: ir.Node, edit: Edit) -> ir.Value:
+def lrn(node: ir.Node, edit: Edit) -> Value:
     x, size = operand(node), attribute(node, "size", 0)
     expect(x.dtype in FLOATS and size > 0)
     return edit.ours(

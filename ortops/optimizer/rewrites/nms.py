@@ -3,12 +3,13 @@
 import onnx_ir as ir
 
 from ortops import ops
-from ortops.optimizer.edit import Edit, rewrite
-from ortops.optimizer.matching import attribute, expect, operand, optional, shape
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.matching import attribute, expect, operand, optional, shape
+from ortops.graph.values import Value
 
 
 @rewrite("NonMaxSuppression -> GreedyNms", "NonMaxSuppression")
-def nms(node: ir.Node, edit: Edit) -> ir.Value:
+def nms(node: ir.Node, edit: Edit) -> Value:
     limits = {"max_output": operand(node, 2)}  # Without it ONNX selects nothing, and we select all.
     for index, name in [(3, "iou_threshold"), (4, "score_threshold")]:
         if optional(node, index) is not None:

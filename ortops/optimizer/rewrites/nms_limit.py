@@ -4,18 +4,18 @@ import math
 
 import onnx_ir as ir
 
-from ortops.optimizer import matching as m
-from ortops.optimizer.constants import owner
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
+from ortops.graph.walking import owner
 
 
 @rewrite("NMS of which only the first rows are used -> NMS that stops there", "GreedyNms")
-def nms_limit(node: ir.Node, edit: Edit) -> ir.Value:
+def nms_limit(node: ir.Node, edit: Edit) -> Value:
     given = m.optional(node, 2)
     needed = _rows_needed(node.outputs[0], 2)
     m.expect(0 < needed < (math.inf if given is None else m.scalar(given)))
-    inputs = [*node.inputs[:2], edit.constant([int(needed)]), *node.inputs[3:]]
-    return edit.add(ir.Node(node.domain, node.op_type, inputs, node.attributes.values()))
+    return edit.copy(node, [*node.inputs[:2], [int(needed)], *node.inputs[3:]])[0]
 
 
 def _rows_needed(value: ir.Value, rank: int) -> float:

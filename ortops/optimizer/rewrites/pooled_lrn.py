@@ -7,12 +7,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ortops import ops
-from ortops.optimizer import matching as m
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
 
 
 @rewrite("LRN spelled as pad and pool -> CrossMapNorm", "Div")
-def pooled_lrn(node: ir.Node, edit: Edit) -> ir.Value:
+def pooled_lrn(node: ir.Node, edit: Edit) -> Value:
     x = m.operand(node)
     base, beta = m.with_scalar(m.source(node, 1, "Pow"))
     scaled, k = m.with_scalar(m.producer(base, "Add"))
@@ -58,6 +59,7 @@ def _window(pool: ir.Node) -> tuple[ir.Value, int, int]:
     value, pads = m.operand(pool), np.pad(own, [(0, 0), (2, 0)])
     while m.made_by(value, "Pad", "Squeeze"):
         value, more = _padding(value)
+        m.expect(more.shape == pads.shape)
         pads += more
     m.expect(pads[:, 2].sum() == pads.sum() == size - 1)
     return value, size, int(pads[0, 2])
@@ -69,11 +71,11 @@ def _padding(value: ir.Value) -> tuple[ir.Value, np.ndarray]:
         squeeze = m.producer(value, "Squeeze")
         inside, pads = _padding(m.operand(squeeze))
         unsqueeze, axes = m.producer(inside, "Unsqueeze"), m.setting(squeeze, 1, "axes")
-        m.expect(m.setting(unsqueeze, 1, "axes") == axes and not pads[:, axes].any())
+        m.expect(axes and m.setting(unsqueeze, 1, "axes") == axes and not pads[:, axes].any())
         return m.operand(unsqueeze), np.delete(pads, axes, axis=1)
     pad = m.producer(value, "Pad")
     m.expect(m.attribute(pad, "mode", "constant") == "constant" and m.setting(pad, 2, "value", 0) in (0, [0]))
-    given = np.reshape(m.setting(pad, 1, "pads"), (2, -1))
+    given = np.reshape(m.setting(pad, 1, "pads", [-1, -1]), (2, -1))
     m.expect((given >= 0).all())
     if m.optional(pad, 3) is None:
         return m.operand(pad), given

@@ -9,14 +9,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from ortops import ops
-from ortops.optimizer import matching as m
-from ortops.optimizer.constants import known, runner
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.builder import Builder
+from ortops.graph.constants import known
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Type, Value
 from ortops.optimizer.rewrites.roi_align import grid_attributes
 from ortops.optimizer.rows import column, columns, mask_of, masked_rows, scattered_rows
+from ortops.runtime.opening import open_session
+from ortops.runtime.session import CPU
 
 _SCATTERS = ("ScatterElements", "ScatterND")
 
@@ -32,7 +37,7 @@ class _Level:
 
 
 @rewrite("RoiAlign for each level, with its gathers and scatters -> MultiLevelRoiAlign", *_SCATTERS)
-def pyramid(node: ir.Node, edit: Edit) -> ir.Value:
+def pyramid(node: ir.Node, edit: Edit) -> Value:
     levels, data = [], node.outputs[0]
     while m.made_by(data, *_SCATTERS):
         data, indices, updates = scattered_rows(m.producer(data, *_SCATTERS))
@@ -42,7 +47,7 @@ def pyramid(node: ir.Node, edit: Edit) -> ir.Value:
     m.expect(all((it.rois, it.choice, it.grid) == (first.rois, first.choice, first.grid) for it in levels))
     m.expect(numbers == list(range(first.number, first.number + len(levels))))
     # Every box has a level, so nothing of the first `data` is left if it has one row for each.
-    m.expect(first.rois.dtype == ir.DataType.FLOAT and m.shape(data)[0] == m.shape(first.rois)[0])
+    m.expect(first.rois.dtype == ir.DataType.FLOAT and m.size(data, 0) == m.size(first.rois, 0))
     areas, steps = _rising_steps(first.choice)
     _expect_areas_of(first.rois, areas)
     thresholds = _least_areas(areas, steps, numbers)
@@ -62,7 +67,7 @@ def _level(align: ir.Node, mask: ir.Value) -> _Level:
     chosen, corners = columns(m.operand(align, 1))
     m.expect(corners == [1, 2, 3, 4] and columns(m.operand(m.source(align, 2, "Cast"))) == (chosen, [0]))
     rois, same_mask = masked_rows(chosen)
-    m.expect(same_mask is mask and m.shape(rois)[1] == 5)
+    m.expect(same_mask is mask and m.size(rois, 1) == 5)
     choice, number = m.with_scalar(m.producer(mask, "Equal"))
     m.expect(isinstance(number, int))
     return _Level(align, int(number), rois, choice, grid_attributes(align))
@@ -101,21 +106,41 @@ def _rises_with(node: ir.Node) -> ir.Value:
 def _least_areas(areas: ir.Value, steps: list[ir.Node], numbers: list[int]) -> list[float]:
     """Where the model's own arithmetic moves on to each later level, for the levels that it reaches."""
     m.expect(steps)
-    operands = (value for node in steps for value in node.inputs if value is not None)
-    constants = {value: array for value in operands if (array := known(value)) is not None}
-    run = runner(steps, {**constants, areas: np.zeros(1, np.float32)})
+    session = open_session(
+        _model_of(areas, steps), "the choice of levels", provider=CPU, threads=1, node_by_node=True
+    )
 
     def level_of(area: np.float32) -> float:
-        return run({**constants, areas: np.array([area], np.float32)}).item()
+        return session.run(None, {"area": np.array([area], np.float32)})[0].item()
 
     highest = level_of(np.float32(np.inf))
     m.expect(level_of(np.float32(0)) == numbers[0] and highest in numbers)
     return ops.level_areas(level_of, numbers[1 : numbers.index(int(highest)) + 1])
 
 
+def _model_of(areas: ir.Value, steps: list[ir.Node]) -> onnx.ModelProto:
+    """The steps alone, so that ONNX Runtime can run them with its own rounding."""
+    g = Builder(m.opset(steps[0]))
+    g.needs_ranks = False
+    result = g.input("area", np.float32, [1])
+
+    def operand(value: ir.Value) -> Value:
+        if known(value) is None:
+            return result
+        if m.made_by(m.origin(value), "Log"):  # As in `log(x) / log(2)`. NumPy's may differ in its last bit.
+            logarithm = m.producer(m.origin(value), "Log")
+            return g.copy(logarithm, [m.constant(m.operand(logarithm))])[0]
+        return g.constant(m.constant(value))
+
+    for node in steps:
+        [result] = g.copy(node, [value and operand(value) for value in node.inputs])
+    result.type = Type(result.dtype, (), has_rank=False)
+    return ir.to_proto(g.model({"level": result}))
+
+
 def _expect_areas_of(rois: ir.Value, areas: ir.Value) -> None:
     _, *corners = m.parts(rois, along=1)
-    m.expect([m.shape(each)[1] for each in corners] == [4])
+    m.expect([m.size(each, 1) for each in corners] == [4])
     boxes, products = m.parts(corners[0], along=0), m.parts(m.origin(areas), along=0)
     m.expect(len(boxes) == len(products))
     for image_boxes, product in zip(boxes, products, strict=True):

@@ -2,21 +2,22 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ortops import ops
-from ortops.optimizer.constants import opset
-from ortops.optimizer.edit import Edit, rewrite
-from ortops.optimizer.matching import FLOATS, attribute, expect, operand
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.matching import FLOATS, attribute, expect, operand, opset
+from ortops.graph.values import Value
 
 
 @rewrite("RoiAlign -> MultiLevelRoiAlign", "RoiAlign")
-def roi_align(node: ir.Node, edit: Edit) -> ir.Value:
-    x, boxes = operand(node), operand(node, 1)
+def roi_align(node: ir.Node, edit: Edit) -> Value:
+    x = operand(node)
     expect(x.dtype in FLOATS)
-    if x.dtype == ir.DataType.FLOAT16:  # It could not hold every image's index.
-        boxes = edit.op("Cast", boxes, to=ir.DataType.FLOAT)
-    images = edit.unsqueeze(edit.op("Cast", operand(node, 2), to=ir.DataType.FLOAT), 1)
+    # float16 could not hold every image's index.
+    boxes = edit.cast(edit.tensor(operand(node, 1)), np.float32)
+    images = edit.op("Unsqueeze", edit.op("Cast", operand(node, 2), to=ir.DataType.FLOAT), [1])
     return edit.ours(
         ops.MultiLevelRoiAlign,
         rois=edit.op("Concat", images, boxes, axis=1),

@@ -3,12 +3,13 @@
 import onnx_ir as ir
 
 from ortops import ops
-from ortops.optimizer.edit import Edit, rewrite
-from ortops.optimizer.matching import FLOATS, attribute, expect, operand
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.matching import FLOATS, attribute, expect, operand
+from ortops.graph.values import Value
 
 
 @rewrite("MaxRoiPool -> RoiPool", "MaxRoiPool")
-def roi_pool(node: ir.Node, edit: Edit) -> ir.Value:
+def roi_pool(node: ir.Node, edit: Edit) -> Value:
     x, bins = operand(node), attribute(node, "pooled_shape", [])
     expect(x.dtype in FLOATS and len(bins) == 2)
     return edit.ours(

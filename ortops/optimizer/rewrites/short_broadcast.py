@@ -8,9 +8,9 @@ import math
 
 import onnx_ir as ir
 
-from ortops.optimizer import matching as m
-from ortops.optimizer.constants import opset
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
 
 _SHORT, _LONG, _LONGEST = 4, 128, 2**18
 # Below these, Expand would cost about what it saves.
@@ -20,9 +20,9 @@ _FUSED = ("MatMul", "DequantizeLinear")
 
 
 @rewrite("broadcast over very short rows -> Expand first", "Add", "Sub", "Mul", "Div")
-def short_broadcast(node: ir.Node, edit: Edit) -> ir.Value:
+def short_broadcast(node: ir.Node, edit: Edit) -> Value:
     operands, sizes = m.operands(node), m.shape(node.outputs[0])
-    m.expect(opset(node) >= 8 and node.outputs[0].dtype == ir.DataType.FLOAT)
+    m.expect(edit.opset >= 8 and node.outputs[0].dtype == ir.DataType.FLOAT)
     m.expect(not all(isinstance(size, int) for size in sizes) or math.prod(sizes) >= _LEAST_ELEMENTS)
     m.expect(not any(m.made_by(value, "Expand", *_FUSED) for value in operands))
     tail = _long_tail(sizes)
@@ -32,8 +32,8 @@ def short_broadcast(node: ir.Node, edit: Edit) -> ir.Value:
     common = [size for index, size in enumerate(tail) if tails[small][index:] == tail[index:]]
     m.expect(1 < math.prod(common) <= _SHORT)
     m.expect(math.prod(map(m.fixed, tails[small])) * _LEAST_REPEATS <= math.prod(tail))
-    operands[small] = edit.op("Expand", operands[small], list(tail))
-    return edit.op(node.op_type, *operands)
+    expanded = edit.op("Expand", operands[small], list(tail))
+    return edit.op(node.op_type, *(expanded if index == small else operands[index] for index in range(2)))
 
 
 def _long_tail(sizes: tuple[m.Size, ...]) -> tuple[int, ...]:

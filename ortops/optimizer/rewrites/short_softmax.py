@@ -8,22 +8,21 @@ import math
 
 import onnx_ir as ir
 
-from ortops.optimizer import matching as m
-from ortops.optimizer.constants import opset
-from ortops.optimizer.edit import Edit, rewrite
+from ortops.graph import matching as m
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.values import Value
 
 _MOST_CHANNELS, _LEAST_PLACES = 32, 256
 
 
 @rewrite("Softmax over a short inner axis -> Exp and reductions", "Softmax")
-def short_softmax(node: ir.Node, edit: Edit) -> ir.Value:
+def short_softmax(node: ir.Node, edit: Edit) -> Value:
     x = m.operand(node)
-    m.expect(opset(node) >= 13 and x.dtype == ir.DataType.FLOAT and "axis" in node.attributes)
+    m.expect(edit.opset >= 13 and x.dtype == ir.DataType.FLOAT and "axis" in node.attributes)
     m.expect(not m.made_by(x, "DequantizeLinear"))  # That one has an integer kernel.
     axis = m.axis(node, x)
     channels, *places = m.shape(x)[axis:]
     m.expect(1 < m.fixed(channels) <= _MOST_CHANNELS and len(places) >= 2)  # One would transpose quickly.
     m.expect(not all(isinstance(size, int) for size in places) or math.prod(places) >= _LEAST_PLACES)
-    greatest = edit.op("ReduceMax", x, [axis]) if opset(node) >= 18 else edit.op("ReduceMax", x, axes=[axis])
-    powers = edit.op("Exp", edit.op("Sub", x, greatest))
+    powers = edit.op("Exp", edit.op("Sub", x, edit.op("ReduceMax", x, [axis])))
     return edit.op("Div", powers, edit.op("ReduceSum", powers, [axis]))

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ortops import ops
-from ortops.optimizer.constants import known
+from ortops.graph.constants import known
+from ortops.graph.protos import kind_of
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
 class NoMatch(Exception):
-    pass
+    """The graph is not what a rewrite looks for. Any other exception from a rewrite is an error."""
 
 
 def expect(condition: Any) -> None:
@@ -35,8 +35,13 @@ def attempt(match: Callable[..., T], *arguments: Any) -> T | None:
 
 
 def kind(node: ir.Node | None) -> str:
-    """The type of a standard node or one of ours. Another library's operators may have the same names."""
-    return node.op_type if node is not None and node.domain in ("", ops.DOMAIN) else ""
+    return "" if node is None else kind_of(node.domain, node.op_type)
+
+
+def opset(node: ir.Node) -> int:
+    """The version of the standard operators in the node's model."""
+    assert node.version is not None
+    return node.version
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
@@ -112,16 +117,22 @@ def parts(value: ir.Value, along: int) -> list[ir.Value]:
     return [value]
 
 
-def shape(value: ir.Value) -> tuple[Size, ...]:
-    if value.shape is None:
+def shape(value: ir.Value, rank: int | None = None) -> tuple[Size, ...]:
+    if value.shape is None or rank not in (None, len(value.shape)):
         raise NoMatch
     return tuple(size if isinstance(size, int) else size.value or object() for size in value.shape)
+
+
+def size(value: ir.Value, axis: int) -> Size:
+    sizes = shape(value)
+    expect(-len(sizes) <= axis < len(sizes))
+    return sizes[axis]
 
 
 def may_equal(first: Sequence[Size], second: Sequence[Size]) -> bool:
     """Whether no two numbers differ. Tracers hide most equalities between sizes that vary.
 
-    Use it only where sizes that did differ would stop the run, in the old nodes or in the new.
+    Use it only where sizes that did differ would stop the old nodes. Broadcasting does not.
     """
     pairs = zip(first, second, strict=False)
     fixed_pairs = (pair for pair in pairs if all(isinstance(size, int) for size in pair))
@@ -164,6 +175,7 @@ def setting(node: ir.Node, index: int, name: str, default: Any = None) -> Any:
 
 def with_scalar(node: ir.Node) -> tuple[ir.Value, float]:
     """The operands of a binary node whose second is one number, or whose first is if the order is free."""
+    expect(len(node.inputs) == 2)
     first, second = operands(node)
     if kind(node) in ("Add", "Mul", "Min", "Max") and known(second) is None:
         first, second = second, first
@@ -175,5 +187,6 @@ def with_scalar(node: ir.Node) -> tuple[ir.Value, float]:
 def cut(node: ir.Node) -> tuple[int, ir.Value, ir.Value]:
     """The axis, start and end of a Slice that cuts one axis, in steps of 1."""
     expect(shape(operand(node, 1)) == (1,) and setting(node, 4, "steps", [1]) == [1])
-    [along] = setting(node, 3, "axes", [0])
+    along, *others = np.ravel(setting(node, 3, "axes", [0])).tolist() or [0]
+    expect(not others)
     return along if along >= 0 else along + rank(operand(node)), operand(node, 1), operand(node, 2)
