@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from ortops import images
+from ortops.inputs import images
 from ortops.models import region_classifier, rfcn
 
 _SCENE_SEED = 15

@@ -5,18 +5,17 @@ def command(model: Path, inputs: Inputs, *, preprocessing: "Preprocessing") -> N
     for feeds in read_inputs(load_model(model), inputs, preprocessing): ...
 """
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from ortops.cli.option_groups import with_options
 
 if TYPE_CHECKING:
     from ortops.inputs import Preprocessing
 
-_INPUTS = typer.Option("--inputs", metavar="PATH...", help="Images, .npz files, or folders of them.")
+_INPUTS = typer.Option("--inputs", metavar="PATH...", help="Images, .npz or .npy files, or folders of them.")
 Inputs = Annotated[list[Path], _INPUTS]
 OptionalInputs = Annotated[list[Path] | None, _INPUTS]
 _PerChannel = Annotated[tuple[float, float, float], typer.Option(metavar="R G B", help="See --divide.")]
@@ -25,11 +24,24 @@ _PerChannel = Annotated[tuple[float, float, float], typer.Option(metavar="R G B"
 def _preprocessing(
     size: Annotated[
         tuple[int, int] | None,
-        typer.Option(metavar="H W", help="Resize images. Default: the model's fixed size, else their own."),
+        typer.Option(metavar="H W", help="Resize images. Default: the model's size, else their own."),
     ] = None,
     keep_ratio: Annotated[
         bool, typer.Option("--keep-ratio", help="Fit images inside the size; pad at the right and bottom.")
     ] = False,
+    letterbox: Annotated[
+        bool | None,
+        typer.Option(
+            "--letterbox/--stretch",
+            help="Centre images inside the size, or stretch them over it. Default: as the model's metadata says, "
+            "else stretch.",
+            show_default=False,
+        ),
+    ] = None,
+    fill: Annotated[
+        int | None,
+        typer.Option(metavar="LEVEL", help="The padding's grey, 0 to 255. Default in a letterbox: 114."),
+    ] = None,
     divide: Annotated[float, typer.Option(help="Pixels become (pixel / divide - mean) / std.")] = 255,
     mean: _PerChannel = (0, 0, 0),
     std: _PerChannel = (1, 1, 1),
@@ -37,27 +49,10 @@ def _preprocessing(
 ) -> "Preprocessing":
     from ortops.inputs import Preprocessing
 
-    return Preprocessing(size, keep_ratio, divide, mean, std, bgr)
+    return Preprocessing(size, keep_ratio, divide, mean, std, bgr, letterbox, fill)
 
 
-def with_preprocessing(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the image options, which reach it as its keyword argument `preprocessing`."""
-    shared = inspect.signature(_preprocessing).parameters
-    own = inspect.signature(command).parameters
-    parameters = [
-        each.replace(kind=each.KEYWORD_ONLY)
-        for name, each in (own | shared).items()
-        if name != "preprocessing"
-    ]
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        preprocessing = _preprocessing(**{name: arguments.pop(name) for name in shared})
-        command(**arguments, preprocessing=preprocessing)
-
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
+with_preprocessing = with_options("preprocessing", _preprocessing)
 
 
 def spread_inputs(arguments: list[str]) -> list[str]:

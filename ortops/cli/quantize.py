@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ortops.cli.check_options import EXIT_STATUS, Check, with_check
 from ortops.cli.input_options import Inputs, with_preprocessing
 
 if TYPE_CHECKING:
     from ortops.inputs import Preprocessing
 
 
+@with_check
 @with_preprocessing
 def quantize(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A float32 ONNX file.")],
@@ -24,16 +26,28 @@ def quantize(
     ] = False,
     *,
     preprocessing: "Preprocessing",
+    check: Check,
 ) -> None:
-    """Quantize the convolutions to int8, calibrating on the inputs. Our operators stay in float."""
+    """Quantize the convolutions to int8, calibrating on the inputs. Our operators stay in float.
+
+    The result is compared with the model on the same inputs, as by `validate --precision int8`. If they
+    disagree, it is still written, unless it would replace the model, and the exit status is 1.
+    """
     import ortops
     from ortops.cli.output_check import check_output
-    from ortops.graph.files import load_model, save_model
-    from ortops.graph.weights import weight_files
+    from ortops.graph.files import load_model, saving
+    from ortops.graph.weights import is_same_file, weight_files
 
     check_output(output, model, weight_files(load_model(model, weights=False)), inputs)
     result = ortops.quantize(
         model, inputs, preprocessing=preprocessing, exclude=exclude or (), full_range=full_range
     )
-    save_model(result, output)
-    typer.echo(f"Wrote {output}")
+    with saving(result, output) as draft:
+        del result
+        report = check.run(draft, model, inputs, preprocessing, precision="int8", name=output)
+        status = 0 if report.verdict == "nothing compared" else EXIT_STATUS[report.verdict]
+        if status and is_same_file(output, model):
+            typer.echo("nothing was written", err=True)
+            raise typer.Exit(status)
+    check.tell(f"Wrote {output}")
+    raise typer.Exit(status)

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Collection, Iterable, Iterator, Sized
 
 import onnx
 from rich.console import Console
@@ -10,17 +10,21 @@ from rich.progress import track
 
 from ortops.errors import OrtopsError
 from ortops.graph.files import PathLike
-from ortops.inputs import InputReader, Preprocessing, Source, Sources, find_sources
+from ortops.inputs import InputReader, Preprocessing, Run, Sources
+from ortops.inputs.metadata import Metadata, read_metadata
 from ortops.validation.cluster import compare_on_ray
 from ortops.validation.coco import Annotations
-from ortops.validation.comparison import Comparison, InputResult, LayoutChoice
-from ortops.validation.layouts import Layout
-from ortops.validation.matching import Kind
+from ortops.validation.comparison import Comparison
+from ortops.validation.cuts import find_selection
+from ortops.validation.kinds import Kind
 from ortops.validation.onnx_model import OnnxModel
+from ortops.validation.reading.layout import Layout
+from ortops.validation.reading.readings import LayoutChoice, OutputReader
 from ortops.validation.references import ReferenceLike, open_reference
 from ortops.validation.report import Report
-from ortops.validation.settings import Cuts, Tolerances, find_cuts
-from ortops.validation.ties import TieBreaker
+from ortops.validation.reruns import Reruns
+from ortops.validation.results import InputResult
+from ortops.validation.settings import Cuts, Tolerances
 from ortops.validation.tracing import Trace, Values, trace
 
 __all__ = ["Cuts", "Kind", "Layout", "Preprocessing", "Report", "Tolerances", "validate"]
@@ -32,8 +36,10 @@ def validate(
     inputs: Sources,
     *,
     preprocessing: Preprocessing | None = None,
+    precision: str | None = None,
     tolerances: Tolerances | None = None,
     layout: LayoutChoice = "auto",
+    ignore: Collection[str] = (),
     cuts: Cuts | None = None,
     annotations: PathLike | None = None,
     provider: str | None = None,
@@ -46,11 +52,13 @@ def validate(
         candidate: The ONNX model to check.
         reference: Another ONNX model, a Paddle inference model, saved outputs, "numpy", a provider such as
             "cpu", a torch module, or a function that takes the inputs as arrays.
-        inputs: Images, `.npz` files, folders of either, or dictionaries of arrays.
+        inputs: Images, `.npz` or `.npy` files, folders of them, or dictionaries of arrays.
         preprocessing: How images become tensors.
-        tolerances: What counts as equal.
+        precision: The candidate's, which picks the tolerances: float32, tf32, float16, bfloat16 or int8.
+        tolerances: What counts as equal. With `precision`, the fields that you set change its tolerances.
         layout: Which outputs hold the detections. "tensors" compares every output element by element.
-        cuts: Thresholds, besides those found in the graphs, at which a box is borderline.
+        ignore: Outputs to leave out.
+        cuts: Thresholds, besides those in the candidate's graph, at which a box is borderline.
         annotations: A COCO file, to measure the mAP of both models.
         provider: Where the candidate runs. By default where `ortops.InferenceSession` puts it.
         ray_workers: Spreads the inputs over up to this many workers of the running Ray cluster.
@@ -58,15 +66,20 @@ def validate(
     """
     if not (isinstance(layout, Layout) or layout in ("auto", "tensors")):
         raise OrtopsError(f'layout must be a Layout, "auto" or "tensors", got {layout!r}')
-    sources = find_sources(inputs)
-    truth = Annotations(annotations) if annotations else None
-    model, tolerances = OnnxModel(candidate, provider), tolerances or Tolerances()
-    reader, other = InputReader(model.proto, preprocessing), open_reference(reference, model)
-    cuts = find_cuts(model.proto) | other.cuts | (cuts or Cuts())
-    if tolerances.min_score:
-        cuts |= Cuts(scores=[tolerances.min_score])
-    comparison = Comparison(model, other, reader, layout, tolerances, cuts, TieBreaker(model, tolerances))
-    report = Report(model.description, other.name, tolerances, cuts, reader)
+    tolerances, cuts = tolerances or Tolerances(), cuts or Cuts()
+    if precision:
+        tolerances = Tolerances.of(precision, **tolerances.chosen)
+    model = OnnxModel(candidate, provider)
+    other = open_reference(reference, model)
+    # Converters often drop the metadata of the model that they started from.
+    metadata = own if (own := read_metadata(model.proto)) != Metadata() else other.metadata
+    reader = InputReader(model.proto, preprocessing, metadata)
+    sources, ignored = reader.runs(inputs), _checked(ignore, model)
+    truth = Annotations(annotations, metadata.class_names) if annotations else None
+    outputs = OutputReader(layout, metadata, find_selection(model.proto))
+    reruns = Reruns(model, tolerances)
+    comparison = Comparison(model, other, reader, outputs, tolerances, cuts, ignored, reruns, bool(truth))
+    report = Report(model.description, other.name, tolerances, cuts, ignored, metadata.class_names, reader)
 
     console = Console(file=sys.__stderr__)  # The command's own stream lets no escape code through.
     for result, source in track(
@@ -77,19 +90,26 @@ def validate(
         transient=True,
         disable=not (progress and console.is_terminal),
     ):
-        report.add(result, source)
         if truth:
             truth.add(result)
+        report.add(result, source)
     if truth and report.inputs:
         report.accuracy = truth.accuracy()
-    if report.failed_inputs:
+    if report.verdict == "fail":
         report.trace = _trace_worst(comparison, report)
     return report
 
 
+def _checked(ignore: Collection[str], model: OnnxModel) -> list[str]:
+    names = [ignore] if isinstance(ignore, str) else list(ignore)
+    if unknown := [name for name in names if name not in model.output_names]:
+        raise OrtopsError(f"there is no output {unknown[0]!r} to ignore, only {model.output_names}")
+    return names
+
+
 def _compare(
-    comparison: Comparison, sources: Iterable[Source], ray_workers: int
-) -> Iterator[tuple[InputResult, Source]]:
+    comparison: Comparison, sources: Iterable[Run], ray_workers: int
+) -> Iterator[tuple[InputResult, Run]]:
     if ray_workers:
         listed = [copy.deepcopy(source) for source in sources]
         return ((result, listed[result.index]) for result in compare_on_ray(comparison, listed, ray_workers))
@@ -98,7 +118,7 @@ def _compare(
 
 def _trace_worst(comparison: Comparison, report: Report) -> Trace | None:
     worst = report.worst[0]
-    sample = comparison.reader.read(report.sources[worst.index])
+    sample = comparison.input_reader.read(report.sources[worst.index])
     # One node rounds far less than a whole model does.
     tolerance = comparison.tolerances.tensor / 10
     reference = comparison.reference

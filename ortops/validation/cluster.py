@@ -1,16 +1,17 @@
 """Comparing on the workers of a Ray cluster."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ortops.errors import OrtopsError
-from ortops.inputs import Source
-from ortops.validation.comparison import Comparison, InputResult
+from ortops.inputs import Run
+from ortops.validation.comparison import Comparison
 from ortops.validation.onnx_model import CPU, OnnxModel
+from ortops.validation.results import InputResult
 
 
-def compare_on_ray(comparison: Comparison, sources: Sequence[Source], workers: int) -> Iterator[InputResult]:
+def compare_on_ray(comparison: Comparison, sources: Sequence[Run], workers: int) -> Iterator[InputResult]:
     """Yields the results as they come. Paths must lead to the same files on every node."""
     try:
         import ray
@@ -52,9 +53,13 @@ class _Worker:
         index, source = cloudpickle.loads(row["task"])
         result: InputResult | OrtopsError
         try:
-            result = self.comparison(index, self.folder / source if isinstance(source, Path) else source)
-            if isinstance(source, Path):
-                result.name = str(source)
+            if isinstance(source, Mapping):
+                result = self.comparison(index, source)
+            else:
+                files = source if isinstance(source, tuple) else (source,)
+                found = tuple(self.folder / file for file in files)
+                result = self.comparison(index, found if isinstance(source, tuple) else found[0])
+                result.name, result.files = str(files[0]), list(map(str, files[: len(result.files)]))
         except OrtopsError as error:
             result = error
         return {"result": cloudpickle.dumps(result)}

@@ -4,16 +4,27 @@ import io
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from ortops.errors import OrtopsError
+from ortops.errors import OrtopsError, blaming
 from ortops.graph.files import PathLike
-from ortops.validation.comparison import InputResult
+from ortops.validation.detections import Detections
+from ortops.validation.frames import Frame
+from ortops.validation.geometry.keypoints import sigmas
+from ortops.validation.matching import Matching
+from ortops.validation.postprocess import predictions
+from ortops.validation.results import InputResult
+
+Results = list[dict[str, Any]]
+
+# pycocotools' name for each kind of shape, and the field that holds it.
+_FIELDS = {"bbox": "bbox", "segm": "segmentation", "keypoints": "keypoints"}
 
 
 @dataclass(frozen=True)
@@ -30,24 +41,48 @@ class Accuracy:
     images: int
     labels: str
     """What the labels were taken for."""
+    shapes: str = "bbox"
+    """What was measured, in pycocotools' word: `bbox`, `segm` or `keypoints`."""
+    others: list["Accuracy"] = field(default_factory=list)
+    """The same for each further kind of shape that both the model and the annotations have."""
 
     def __str__(self) -> str:
         a, b = self.candidate, self.reference
         return (
-            f"{a.map:.4f} against the reference's {b.map:.4f}; "
-            f"at IoU 0.5, {a.map50:.4f} against {b.map50:.4f} (labels as {self.labels})"
+            f"{a.map:.4f} against the reference's {b.map:.4f}; at {'OKS' if self.shapes == 'keypoints' else 'IoU'} "
+            f"0.5, {a.map50:.4f} against {b.map50:.4f} (labels as {self.labels})"
         )
+
+
+def predictions_of(image: Matching, frame: Frame) -> tuple[Results, Results]:
+    """Both models' results for one image. The category is still the model's label."""
+    first = image.reference.shapes[0]
+    if not first.coco_type:
+        raise OrtopsError(f"pycocotools has no mAP for a {first.noun}")
+    ours, theirs = (predictions(side, image.criteria.in_place) for side in (image.candidate, image.reference))
+    return _results(ours, frame), _results(theirs, frame)
+
+
+def _results(detections: Detections, frame: Frame) -> Results:
+    results = [
+        {"category_id": label, "score": score}
+        for label, score in zip(detections.labels.tolist(), detections.scores.tolist(), strict=True)
+    ]
+    for shape in detections.shapes:
+        for row, result in enumerate(results):
+            result |= shape.coco_fields(row, frame)
+    return results
 
 
 class Annotations:
     """Collects the detections for the images of a COCO file."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, class_names: Sequence[str]) -> None:
         try:
             from pycocotools.coco import COCO
         except ImportError as error:
             raise OrtopsError("mAP needs pycocotools: install ortops with its `coco` extra") from error
-        self.path = path
+        self.path, self.class_names = path, class_names
         self.files: dict[str, list[tuple[tuple[str, ...], Any]]] = defaultdict(list)
         self.truth = COCO()
         try:
@@ -57,7 +92,7 @@ class Annotations:
             raise OrtopsError(f"cannot read {path}: it is nested about {limit} levels deep or more") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise OrtopsError(f"cannot read {path} as COCO annotations: {error!r}") from error
-        self.found: dict[Any, list[np.ndarray]] = {}
+        self.found: dict[Any, tuple[Results, Results]] = {}
 
     def _load(self, dataset: dict[str, Any]) -> None:
         for number, note in enumerate(dataset["annotations"], start=1):
@@ -70,35 +105,69 @@ class Annotations:
                 "area": float(note.get("area", width * height)),
                 "iscrowd": int(note.get("iscrowd", 0)),
             }
+            if "keypoints" in note:
+                note.setdefault("num_keypoints", int(np.count_nonzero(note["keypoints"][2::3])))
         for category in dataset["categories"]:
             category["id"] = int(category["id"])  # As text, it would equal no label.
         self.truth.dataset = {"info": {}} | dataset
         with redirect_stdout(io.StringIO()):
             self.truth.createIndex()
-        self.categories = sorted(category["id"] for category in dataset["categories"])
+        self.categories = {category["id"]: category.get("name") for category in dataset["categories"]}
         for image in dataset["images"]:
             file = PurePosixPath(image["file_name"].replace("\\", "/"))
             self.files[file.stem].append((file.parent.parts, image["id"]))
 
     def add(self, result: InputResult) -> None:
-        image_id = self._image_id(Path(result.name))
-        if len(result.images) > 1 or image_id in self.found:
-            raise OrtopsError(f"mAP needs each image once, in a file of its own; see {result.name}")
-        self.found[image_id] = [np.empty((0, 6)), np.empty((0, 6))]
-        for image in result.images:
-            sides = (side[side.finite] for side in (image.candidate, image.reference))
-            self.found[image_id] = [
-                np.column_stack([side.boxes * image.to_picture, side.scores, side.labels]) for side in sides
-            ]
+        if not result.files and len(result.images) > 1:
+            raise OrtopsError(f"mAP needs each image in a file of its own; see {result.name}")
+        for position, file in enumerate(result.files or [result.name]):
+            if (image_id := self._image_id(Path(file))) in self.found:
+                raise OrtopsError(f"mAP needs each image once; see {file}")
+            self.found[image_id] = (
+                result.predictions[position] if position < len(result.predictions) else ([], [])
+            )
 
     def accuracy(self) -> Accuracy:
-        """Classes are numbered in one of two ways. Takes the one under which the reference does better."""
-        readings = {"category ids": dict(zip(self.categories, self.categories, strict=True))}
-        if self.categories != list(range(len(self.categories))):
-            readings["positions in the sorted categories"] = dict(enumerate(self.categories))
-        reference = {name: self._evaluate(1, categories) for name, categories in readings.items()}
+        """Classes are numbered in several ways. Takes the one under which the reference does best."""
+        results = [result for sides in self.found.values() for side in sides for result in side]
+        if not results:
+            raise OrtopsError("there is no mAP, since neither model detects anything on these inputs")
+        notes = [note for image in self.found for note in self.truth.imgToAnns[image]]
+        if not notes:
+            raise OrtopsError(f"there is no mAP, since {self.path} has no annotation for these inputs")
+        kinds = [
+            kind
+            for kind, name in _FIELDS.items()
+            if name in results[0] and all(note.get(name) for note in notes)
+        ]
+        if not kinds:
+            raise OrtopsError(f"the model gives only masks, and not every annotation in {self.path} has one")
+        numberings = self._numberings()
+        reference = {name: self._evaluate(1, numbering, kinds[0]) for name, numbering in numberings.items()}
         best = max(reference, key=lambda name: reference[name].map)
-        return Accuracy(self._evaluate(0, readings[best]), reference[best], len(self.found), best)
+
+        def measure(kind: str, others: list[Accuracy]) -> Accuracy:
+            theirs = reference[best] if kind == kinds[0] else self._evaluate(1, numberings[best], kind)
+            return Accuracy(
+                self._evaluate(0, numberings[best], kind), theirs, len(self.found), best, kind, others
+            )
+
+        return measure(kinds[0], [measure(kind, []) for kind in kinds[1:]])
+
+    def _numberings(self) -> dict[str, dict[int, int]]:
+        """Each way from a model's label to a category, unless an earlier one is the same."""
+        ids = {name: category for category, name in self.categories.items()}
+        ways = {
+            "the model's class names": {
+                n: ids[name] for n, name in enumerate(self.class_names) if name in ids
+            },
+            "category ids": {category: category for category in self.categories},
+            "positions in the sorted categories": dict(enumerate(sorted(self.categories))),
+            "positions in the file's categories": dict(enumerate(self.categories)),
+        }
+        return {
+            name: way for n, (name, way) in enumerate(ways.items()) if way and way not in [*ways.values()][:n]
+        }
 
     def _image_id(self, file: Path) -> Any:
         entries = self.files.get(file.stem, [])
@@ -109,27 +178,30 @@ class Annotations:
             raise OrtopsError(f"{self.path} does not list exactly one image named like {file}")
         return entries[0][1]
 
-    def _evaluate(self, side: int, categories: dict[int, int]) -> Precision:
+    def _evaluate(self, side: int, categories: dict[int, int], kind: str) -> Precision:
         from pycocotools.cocoeval import COCOeval
 
+        name = _FIELDS[kind]
         results = [
             {
                 "image_id": image,
-                "category_id": categories[label],
-                "bbox": [x1, y1, x2 - x1, y2 - y1],
-                "score": score,
+                "category_id": categories[each["category_id"]],
+                "score": each["score"],
+                name: each[name],
             }
             for image in sorted(self.found)
-            for x1, y1, x2, y2, score, label in self.found[image][side].tolist()
-            if label in categories
+            for each in self.found[image][side]
+            if each["category_id"] in categories
         ]
         if not results:
             return Precision(0.0, 0.0)
-        with redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(self.truth, self.truth.loadRes(results), "bbox")
+        with redirect_stdout(io.StringIO()), blaming(f"cannot measure the mAP of {name} against {self.path}"):
+            evaluation = COCOeval(self.truth, self.truth.loadRes(results), kind)
             evaluation.params.imgIds = sorted(self.found)
+            if kind == "keypoints":
+                evaluation.params.kpt_oks_sigmas = sigmas(len(results[0][name]) // 3)
             evaluation.evaluate()
             evaluation.accumulate()
             evaluation.summarize()
-        # pycocotools gives -1 where the images have no annotations.
+        # pycocotools gives -1 where no annotation counts, as when all are crowds.
         return Precision(*(max(float(value), 0.0) for value in evaluation.stats[:2]))

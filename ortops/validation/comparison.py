@@ -1,61 +1,28 @@
 """Comparing both models on one input."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
-from typing import Literal
 
 import numpy as np
 
 from ortops.errors import OrtopsError
-from ortops.inputs import InputReader, Sample, Source
-from ortops.validation.frames import Frame
-from ortops.validation.layouts import MOST_DETECTIONS, Detections, Layout, Outputs
-from ortops.validation.matching import ImageResult, match
+from ortops.inputs import InputReader, Run, Sample
+from ortops.validation import coco
+from ortops.validation.detections import Detections
+from ortops.validation.excuses import excuse_by_outputs
+from ortops.validation.frames import Frames
+from ortops.validation.matching import Matching, match
 from ortops.validation.onnx_model import OnnxModel
-from ortops.validation.recognition import recognise
+from ortops.validation.reading.layout import Outputs
+from ortops.validation.reading.readings import OutputReader, Readings
+from ortops.validation.reading.tables import Reading, Table
 from ortops.validation.references.base import Reference
-from ortops.validation.settings import Cuts, Tolerances
-from ortops.validation.tensors import describe_difference, is_float, relative_error
-from ortops.validation.ties import TieBreaker
-
-LayoutChoice = Layout | Literal["auto", "tensors"]
-
-_NONE = Detections(np.empty((0, 4)), np.empty(0), np.empty(0), np.empty(0, int))
-# Coordinates from 0 to 1 overshoot where a model does not clip its boxes.
-_LARGEST_RELATIVE_COORDINATE = 2
-
-
-@dataclass
-class InputResult:
-    """The outcome of one run, which may hold a batch of images."""
-
-    index: int
-    name: str
-    reading: str | None = None
-    images: list[ImageResult] = field(default_factory=list)
-    tensor_errors: dict[str, float] = field(default_factory=dict)
-    """For each output compared as a tensor, unless it was empty or all NaN on both sides."""
-    problems: list[str] = field(default_factory=list)
-    """The failures other than those of single detections."""
-
-    @property
-    def failures(self) -> int:
-        return len(self.problems) + sum(image.failures for image in self.images)
-
-    @cached_property
-    def severity(self) -> tuple[float, ...]:
-        borderline = sum(n for image in self.images for kind, n in image.counts.items() if kind.is_borderline)
-        box_error = max((image.errors[1] for image in self.images), default=0)
-        detected = any(image.matches for image in self.images)
-        return (
-            self.failures,
-            borderline,
-            box_error,
-            detected,
-            max(self.tensor_errors.values(), default=0),
-            -self.index,
-        )
+from ortops.validation.reruns import Reruns
+from ortops.validation.results import InputResult, summarise
+from ortops.validation.settings import Criteria, Cuts, Tolerances
+from ortops.validation.tensors import describe_difference, is_float, output_error
 
 
 @dataclass(frozen=True)
@@ -64,99 +31,157 @@ class Comparison:
 
     candidate: OnnxModel
     reference: Reference
-    reader: InputReader
-    layout: LayoutChoice
+    input_reader: InputReader
+    output_reader: OutputReader
     tolerances: Tolerances
     cuts: Cuts
-    ties: TieBreaker
+    ignored: Collection[str]
+    reruns: Reruns
+    measures_map: bool
 
-    def __call__(self, index: int, source: Source) -> InputResult:
-        sample = self.reader.read(source)
-        result = InputResult(index, str(sample.path or f"input {index}"))
-        want = self.reference.outputs(sample, index)
+    def __call__(self, index: int, run: Run) -> InputResult:
+        sample = self.input_reader.read(run)
+        name, files = str(sample.path or f"input {index}"), [str(each.path) for each in sample.placements]
+        want = self._kept(self.reference.outputs(sample, index))
         try:
-            got = self.candidate.run(sample.feeds)
+            got = self._kept(self.candidate.run(sample.feeds))
         except Exception as error:
-            result.problems.append(f"the model failed where the reference did not: {error}")
-            return result
-        layout = self._layout(got, want)
-        if layout:
-            self._compare_detections(result, layout, got, want, sample)
-        for name in want:
-            if not (layout and name in layout.outputs):
-                self._compare_tensor(result, name, layout, got, want)
-        return result
+            return InputResult(
+                index, name, problems=[f"the model failed where the reference did not: {error}"]
+            )
+        with np.errstate(all="ignore"):  # Outputs may hold NaN and infinity.
+            ways = self.output_reader.readings(got, want, Frames(sample))
+            self._refuse_idle_options(ways, want)
+            results = [InputResult(index, name, files=files) for _ in ways]
+            for result, way in zip(results, ways, strict=True):
+                self._compare(result, way, got, want, sample, self.measures_map and way is ways[0])
+        if len({bool(result.failures) for result in results}) > 1:
+            results[0].ambiguity = list(map(_verdict_of, results, ways))
+        return results[0]
 
-    def _layout(self, got: Outputs, want: Outputs) -> Layout | None:
-        if isinstance(self.layout, Layout):
-            return self.layout
-        if self.layout == "tensors":
-            return None
-        layout = recognise(want)
-        # Every order of columns fits a reference that found nothing.
-        if layout and not any(map(len, layout.read(want))):
-            return recognise(got) or layout
-        return layout
+    def _kept(self, outputs: Outputs) -> Outputs:
+        return {name: array for name, array in outputs.items() if name not in self.ignored}
+
+    def _refuse_idle_options(self, ways: list[Readings], want: Outputs) -> None:
+        readings = [reading for way in ways for reading in way]
+        if self.measures_map and not readings:
+            raise OrtopsError("mAP needs detections, and none were recognised in the outputs: name them")
+        for_lists = {"nms-threshold": self.cuts.overlaps, "top-k": self.cuts.top_k}
+        for_detections = {"score-threshold": self.cuts.scores, **for_lists}
+        for_detections |= {
+            name.replace("_", "-"): True for name in self.tolerances.chosen if name != "tensor"
+        }
+        has_tensors = any(
+            want.keys() - {name for each in way for name in each.layout.outputs} for way in ways
+        )
+        has_tensors |= any({"_", "coefficient"} & set(reading.layout.columns) for reading in readings)
+        for options, applies, reason in (
+            (for_detections, readings, "the outputs are compared as tensors, not as detections"),
+            (
+                for_lists,
+                any(each.layout.rows == "list" for each in readings),
+                "anchors are compared in place",
+            ),
+            (
+                {"tensor-tolerance": "tensor" in self.tolerances.chosen},
+                has_tensors,
+                "all outputs hold detections",
+            ),
+        ):
+            if not applies and (idle := [name for name, is_given in options.items() if is_given]):
+                raise OrtopsError(f"the option {idle[0]} has no effect: {reason}")
+
+    def _compare(
+        self, result: InputResult, way: Readings, got: Outputs, want: Outputs, sample: Sample, predicts: bool
+    ) -> None:
+        for reading in way:
+            self._compare_detections(result, reading, got, want, Frames(sample, len(result.images)), predicts)
+        result.reading = " | ".join(map(str, way)) or None
+        read = {name for reading in way for name in reading.outputs}
+        if not self.tolerances.iou:  # Otherwise prototypes are judged by the masks that they make.
+            read -= {reading.layout.masks for reading in way if "coefficient" in reading.layout.columns}
+        for name in want:
+            if name not in read:
+                self._compare_tensor(result, name, got[name], want[name])
 
     def _compare_detections(
-        self, result: InputResult, layout: Layout, got: Outputs, want: Outputs, sample: Sample
+        self,
+        result: InputResult,
+        reading: Reading,
+        got: Outputs,
+        want: Outputs,
+        frames: Frames,
+        predicts: bool,
     ) -> None:
-        theirs = layout.read(want)
+        theirs = Table(reading, want, frames)
+        criteria = Criteria(self.tolerances, self.cuts, reading.layout.rows == "anchors", reading.is_filtered)
+        match_images = partial(_match_images, theirs.images, criteria)
         try:
-            ours = layout.read(got)
+            ours = Table(reading, got, frames)
+            result.problems += _differences_in_form(ours, theirs)
         except OrtopsError as error:
             result.problems.append(f"the model's detections cannot be read as the reference's are: {error}")
-            ours = []
-        telling = np.concatenate(
-            [each.boxes for each in (theirs if any(map(len, theirs)) else ours + theirs)]
-        )
-        relative = len(telling) and not (np.abs(telling) > _LARGEST_RELATIVE_COORDINATE).any()
-        result.reading = f"{layout}; coordinates from 0 to 1" if relative else str(layout)
-        frame = Frame(sample)
-        match_images = partial(self._match_images, frame, frame.unit if relative else 1, theirs)
-        result.images = self.ties.excuse(
-            match_images(ours, self.tolerances),
-            sample.feeds,
-            lambda outputs, tolerances: match_images(layout.read(outputs), tolerances),
-        )
-
-    def _match_images(
-        self,
-        frame: Frame,
-        unit: np.ndarray | int,
-        theirs: list[Detections],
-        ours: list[Detections],
-        tolerances: Tolerances,
-    ) -> list[ImageResult]:
-        images = []
-        for position, sides in enumerate(zip_longest(ours, theirs, fillvalue=_NONE)):
-            a, b = (self._prepare(side, unit) for side in sides)
-            images.append(ImageResult(a, b, match(a, b, tolerances, self.cuts), frame.to_picture(position)))
-        return images
-
-    def _prepare(self, detections: Detections, unit: np.ndarray | int) -> Detections:
-        if self.tolerances.min_score:
-            detections = detections[(detections.scores >= self.tolerances.min_score) | ~detections.finite]
-        if len(detections) > MOST_DETECTIONS:
-            raise OrtopsError(
-                f"an image has {len(detections):,} detections, and at most {MOST_DETECTIONS:,} can be "
-                "matched: set a minimum score, or compare the outputs as tensors"
+            images = match_images([], self.tolerances)
+        else:
+            images = match_images(ours.images, self.tolerances)
+            self._compare_padding(result, ours, theirs)
+            self.reruns.excuse(
+                images,
+                frames.sample.feeds,
+                lambda outputs, narrower: match_images(Table(reading, outputs, frames).images, narrower),
             )
-        return replace(detections, boxes=detections.boxes * unit)
+        # A batch of a fixed size is filled up with copies, which count only if they fail.
+        files = len(frames.sample.placements) - frames.first
+        while len(images) > max(files, 0) and frames.repeats_images and not images[-1].fails.any():
+            images.pop()
+        for position, image in enumerate(images):
+            padding = 0 if position else int(theirs.is_padding.sum())
+            result.images.append(summarise(image, frames[position], padding))
+            if predicts:
+                result.predictions.append(coco.predictions_of(image, frames[position]))
 
-    def _compare_tensor(
-        self, result: InputResult, name: str, layout: Layout | None, got: Outputs, want: Outputs
-    ) -> None:
-        a, b = got[name], want[name]
-        if layout and result.images:
-            # Masks and key points have a row for each detection, and follow their boxes.
-            ours, theirs = layout.rows_of(name, got), layout.rows_of(name, want)
-            if ours is not None and theirs is not None:
-                pairs = [image.equal_pairs for image in result.images]
-                a = ours[np.concatenate([candidate.rows for candidate, _ in pairs])]
-                b = theirs[np.concatenate([reference.rows for _, reference in pairs])]
-        error = relative_error(a, b)
+    def _compare_padding(self, result: InputResult, ours: Table, theirs: Table) -> None:
+        """That an output has an entry for each row is a guess, so its entries at the padding count too."""
+        if ours.shape == theirs.shape and (padding := ours.is_padding & theirs.is_padding).any():
+            for name in theirs.reading.attached:
+                self._compare_tensor(result, name, ours.entries(name)[padding], theirs.entries(name)[padding])
+
+    def _compare_tensor(self, result: InputResult, name: str, got: np.ndarray, want: np.ndarray) -> None:
+        error = output_error(got, want)
         if error > self.tolerances.tensor:
-            result.problems.append(f"output {name!r}: {describe_difference(a, b)}")
-        if error or (b.size and not (is_float(b) and np.isnan(b).all())):
+            result.problems.append(f"output {name!r}: {describe_difference(got, want, error)}")
+        if error or (np.nan_to_num(want.astype(np.float64)) if is_float(want) else want.astype(bool)).any():
             result.tensor_errors[name] = error
+
+
+def _match_images(
+    theirs: list[Detections], criteria: Criteria, ours: list[Detections], tolerances: Tolerances
+) -> list[Matching]:
+    images = []
+    for sides in zip_longest(ours, theirs, fillvalue=theirs[0][np.empty(0, int)]):
+        is_comparable = len(sides[0]) == len(sides[1]) or not criteria.in_place
+        candidate, reference = sides if is_comparable else (side[np.empty(0, int)] for side in sides)
+        images.append(match(candidate, reference, replace(criteria, tolerances=tolerances)))
+        excuse_by_outputs(images[-1])
+    return images
+
+
+def _differences_in_form(ours: Table, theirs: Table) -> list[str]:
+    """What differs besides the rows themselves."""
+    problems, layout = [], theirs.layout
+    has_fixed_images = "image" not in layout.columns  # An image without a row is not seen in such a column.
+    if has_fixed_images and len(ours.images) != len(theirs.images) and ours.size and theirs.size:
+        problems.append(f"the model gives {len(ours.images)} images, and the reference {len(theirs.images)}")
+    if layout.rows == "anchors" and ours.shape != theirs.shape:
+        problems.append(f"anchors of shape {list(ours.shape)} against {list(theirs.shape)}")
+    if ours.miscounts != theirs.miscounts:
+        counts = (table.outputs[layout.counts or ""].ravel().tolist() for table in (ours, theirs))
+        problems.append(f"output {layout.counts!r}: {' against '.join(map(str, counts))}")
+    ours.images  # noqa: B018  (It raises if the masks or keypoints do not fit.)
+    return problems
+
+
+def _verdict_of(result: InputResult, way: Readings) -> str:
+    is_nameable = len(way) == 1 and way[0].trusts_padding and not isinstance(way[0].layout.boxes, tuple)
+    options = f" ({way[0].layout.options})" if is_nameable else ""
+    return f"{'FAIL' if result.failures else 'PASS'} as {result.reading}{options}"

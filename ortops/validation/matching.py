@@ -1,219 +1,193 @@
-"""Pairing the detections of one image, and explaining those that find no equal."""
+"""Pairing the rows of one image: anchors by their position, and lists by optimal assignment."""
 
-from collections import Counter
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
-from ortops.validation.layouts import Detections
-from ortops.validation.pairing import assign, iou, neighbours
-from ortops.validation.settings import Cuts, Tolerances
+from ortops.errors import OrtopsError
+from ortops.validation.detections import Detections
+from ortops.validation.geometry import RotatedBoxes, iou
+from ortops.validation.geometry.base import distance
+from ortops.validation.kinds import Kind, compare_rows, is_any
+from ortops.validation.pairing import assign, neighbours
+from ortops.validation.settings import Criteria
 
-# Unequal boxes that overlap this much are taken for one object.
-_SAME_OBJECT_IOU = 0.5
-# How far rounding alone moves the overlap of two boxes.
-_IOU_ROUNDING = 1e-3
+MOST_DETECTIONS = 100_000
+"""In the list of one image."""
+SAME_OBJECT_IOU = 0.5
+"""Unequal shapes that overlap this much are taken for one object."""
+ALONE = -1
 
-
-class Kind(StrEnum):
-    MATCHED = "matched"
-    AT_SCORE = "at the score threshold"
-    AT_TOP_K = "at the top-k cut"
-    AT_OVERLAP = "at the overlap threshold"
-    TIED = "tied in suppression"
-    LOST = "lost"
-    EXTRA = "extra"
-    DUPLICATED = "duplicated"
-    MOVED = "moved"
-    RELABELLED = "relabelled"
-    RESCORED = "rescored"
-    NOT_FINITE = "NaN or infinite"
-
-    @property
-    def is_borderline(self) -> bool:
-        return self in (Kind.AT_SCORE, Kind.AT_TOP_K, Kind.AT_OVERLAP, Kind.TIED)
-
-    @property
-    def is_failure(self) -> bool:
-        return self != Kind.MATCHED and not self.is_borderline
+_NUMBERS_AT_ONCE = 2**23
+_FAILURES = [kind for kind in Kind if kind.is_failure]
 
 
-class Match(NamedTuple):
-    """A pair of positions among each side's detections. A box without a partner has None for the other."""
-
-    kind: Kind
-    candidate: int | None
-    reference: int | None
-
-
-@dataclass(frozen=True)
-class ImageResult:
-    """Both sides' detections in one image, in the model's pixels."""
+@dataclass
+class Matching:
+    """Accounts for every row of both sides exactly once. Each array has an entry for a pair or a lone row."""
 
     candidate: Detections
     reference: Detections
-    matches: list[Match]
-    to_picture: np.ndarray
-    may_be_tied: bool = False
-    """Whether a tie was neither shown nor ruled out as the cause of the failures."""
+    criteria: Criteria
+    kinds: np.ndarray
+    ours: np.ndarray
+    """Positions in `candidate`, or `ALONE`."""
+    theirs: np.ndarray
+    causes: dict[int, str] = field(default_factory=dict)
+    """For each borderline entry, the cut at which it sits."""
 
     @cached_property
-    def counts(self) -> Counter[Kind]:
-        return Counter(each.kind for each in self.matches)
+    def side_scores(self) -> np.ndarray:
+        """A row for each side, with -inf where that side has none."""
+        sides = ((self.candidate, self.ours), (self.reference, self.theirs))
+        return np.stack([np.append(side.scores, -np.inf)[positions] for side, positions in sides])
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.side_scores.max(axis=0)
+
+    @cached_property
+    def is_ignored(self) -> np.ndarray:
+        least = self.criteria.tolerances.min_score
+        return (self.scores < least) & bool(least)
 
     @property
-    def failures(self) -> int:
-        return sum(count for kind, count in self.counts.items() if kind.is_failure)
+    def fails(self) -> np.ndarray:
+        return is_any(self.kinds, *_FAILURES) & ~self.is_ignored
+
+    @property
+    def positions(self) -> np.ndarray:
+        return np.stack([self.ours, self.theirs])
 
     @cached_property
-    def equal_pairs(self) -> tuple[Detections, Detections]:
-        pairs = [(each.candidate, each.reference) for each in self.matches if each.kind == Kind.MATCHED]
-        ours, theirs = np.array(pairs, int).reshape(-1, 2).T
-        return self.candidate[ours], self.reference[theirs]
+    def is_explained(self) -> np.ndarray:
+        """A row for each side. One that is absent, or too weak to count, needs no explanation."""
+        least = self.criteria.tolerances.min_score or -np.inf
+        return (self.positions == ALONE) | (self.side_scores < least)
 
-    @cached_property
-    def errors(self) -> tuple[float, float]:
-        """The largest differences in score and in a coordinate between matched detections."""
-        a, b = self.equal_pairs
-        return float(abs(a.scores - b.scores).max(initial=0)), float(abs(a.boxes - b.boxes).max(initial=0))
+    def explain(self, sides: np.ndarray, kind: Kind, cause: str) -> bool:
+        """A failure becomes borderline once both its sides are explained. Says whether anything was new."""
+        is_open = self.fails & ~is_any(self.kinds, Kind.NOT_FINITE)
+        is_new = sides & is_open & ~self.is_explained
+        self.is_explained[is_new] = True
+        entries = np.flatnonzero(is_new.any(axis=0) & self.is_explained.all(axis=0))
+        self.kinds[entries] = np.array(kind, object)
+        self.causes |= dict.fromkeys(entries.tolist(), cause)
+        return bool(is_new.any())
 
 
-def match(candidate: Detections, reference: Detections, tolerances: Tolerances, cuts: Cuts) -> list[Match]:
-    """Accounts for every detection of both sides exactly once."""
-    with np.errstate(all="ignore"):
-        return _Matcher(candidate, reference, tolerances, cuts).run()
+def match(candidate: Detections, reference: Detections, criteria: Criteria) -> Matching:
+    if len(candidate) == len(reference):
+        rows = np.arange(len(reference))
+        in_place = Matching(
+            candidate, reference, criteria, compare_rows(candidate, reference, criteria), rows, rows
+        )
+        if criteria.in_place:
+            _name_failures_of_anchors(in_place)
+        if criteria.in_place or not in_place.fails.any():
+            return in_place
+    return _match_lists(candidate, reference, criteria)
+
+
+def _name_failures_of_anchors(matching: Matching) -> None:
+    kinds, (ours, theirs) = matching.kinds, matching.side_scores >= matching.criteria.detection_score
+    least = matching.criteria.background_score
+    kinds[is_any(kinds, Kind.RELABELLED) & (matching.scores < least)] = np.array(Kind.MATCHED, object)
+    is_rescored = is_any(kinds, Kind.RESCORED)
+    kinds[is_rescored & theirs & ~ours] = np.array(Kind.LOST, object)
+    kinds[is_rescored & ours & ~theirs] = np.array(Kind.EXTRA, object)
 
 
 class _Side:
-    """One model's detections, and what has been decided about each."""
+    """One model's rows, and the partner of each."""
 
-    def __init__(self, detections: Detections) -> None:
+    def __init__(self, detections: Detections, criteria: Criteria) -> None:
         self.detections = detections
-        self.kinds = np.where(detections.finite, np.array(None), np.array(Kind.NOT_FINITE, object))
-        self.partners = np.full(len(detections), None)
-        # 1 - IoU with the partner: how much this pair of models moves the box.
-        self.drift = np.zeros(len(detections))
+        self.partners = np.full(len(detections), ALONE)
+        # A row that is ignored can still be the partner of one that is not.
+        least = criteria.tolerances.min_score
+        self.takes_part = ~(detections.scores < least - criteria.tolerances.score) | (not least)
+        if self.takes_part.sum() > MOST_DETECTIONS:
+            raise OrtopsError(
+                f"an image has {self.takes_part.sum():,} detections, and at most {MOST_DETECTIONS:,} can be "
+                "matched: set a minimum score, or compare the outputs as tensors"
+            )
 
-    def of_kind(self, kind: Kind | None) -> np.ndarray:
-        return np.flatnonzero(self.kinds == np.array(kind, object))
-
-    def undecided(self) -> np.ndarray:
-        return self.of_kind(None)
+    def free(self) -> np.ndarray:
+        return np.flatnonzero((self.partners == ALONE) & self.takes_part)
 
 
-class _Matcher:
-    def __init__(
-        self, candidate: Detections, reference: Detections, tolerances: Tolerances, cuts: Cuts
-    ) -> None:
-        self.candidate, self.reference = _Side(candidate), _Side(reference)
-        self.sides = [(self.candidate, self.reference), (self.reference, self.candidate)]
-        self.tolerances, self.cuts = tolerances, cuts
+def _match_lists(candidate: Detections, reference: Detections, criteria: Criteria) -> Matching:
+    a, b = _Side(candidate, criteria), _Side(reference, criteria)
+    pair_kinds = np.full(len(reference), np.array(Kind.LOST, object))
+    lone_kinds = np.full(len(candidate), np.array(Kind.EXTRA, object))
+    # Equal rows pair up first. What is left pairs up only to give each failure its name.
+    for equal_only in (True, False):
+        least_iou = min(criteria.tolerances.iou or 1, 1 if equal_only else SAME_OBJECT_IOU)
+        ours, theirs = _near_pairs(a, b, least_iou, criteria, equal_only)
+        kinds, overlaps = _compare_pairs(candidate, reference, ours, theirs, criteria)
+        has_other_label = candidate.labels[ours] != reference.labels[theirs]
+        if equal_only:
+            allowed = is_any(kinds, Kind.MATCHED)
+            lone_kinds[ours[allowed]] = np.array(Kind.DUPLICATED, object)  # Unless it finds a partner.
+        else:
+            is_in_place = ~is_any(kinds, Kind.MOVED, Kind.NOT_FINITE) & reference.has_boxes
+            allowed = is_in_place | ((overlaps >= SAME_OBJECT_IOU) & ~has_other_label)
+            allowed &= ~is_any(kinds, Kind.NOT_FINITE)
+        gaps = np.abs(candidate.scores[ours] - reference.scores[theirs])
+        chosen = assign(ours, theirs, allowed, np.nan_to_num(1 - overlaps + gaps + has_other_label / 2))
+        a.partners[ours[chosen]], b.partners[theirs[chosen]] = theirs[chosen], ours[chosen]
+        pair_kinds[theirs[chosen]] = kinds[chosen]
+        a.takes_part &= ~is_any(lone_kinds, Kind.DUPLICATED)
+    pair_kinds[(b.partners == ALONE) & ~reference.finite] = np.array(Kind.NOT_FINITE, object)
+    lone_kinds[~candidate.finite] = np.array(Kind.NOT_FINITE, object)
+    lone = np.flatnonzero(a.partners == ALONE)
+    return Matching(
+        candidate,
+        reference,
+        criteria,
+        np.concatenate([pair_kinds, lone_kinds[lone]]),
+        np.concatenate([b.partners, lone]),
+        np.concatenate([np.arange(len(reference)), np.full(len(lone), ALONE)]),
+    )
 
-    def run(self) -> list[Match]:
-        # The order matters: a low score excuses a box that is missing, but not one that has moved.
-        self._pair_equals()
-        self._excuse_overlaps()
-        self._pair_overlapping()
-        self._excuse_scores()
-        for (side, other), failure in zip(self.sides, (Kind.EXTRA, Kind.LOST), strict=True):
-            self._excuse_top_k(side, other.detections)
-            side.kinds[side.undecided()] = failure
-        ours, theirs = self.candidate, self.reference
-        alone = [index for index, partner in enumerate(ours.partners) if partner is None]
-        return [
-            *map(Match, theirs.kinds, theirs.partners, range(len(theirs.kinds))),
-            *(Match(ours.kinds[index], index, None) for index in alone),
-        ]
 
-    def _undecided_pairs(self, least_iou: float) -> tuple[np.ndarray, np.ndarray]:
-        """Includes all that have the same box, or overlap this much."""
-        ours, theirs = self.candidate.undecided(), self.reference.undecided()
-        a, b = self.candidate.detections.boxes[ours], self.reference.detections.boxes[theirs]
-        rows, columns = neighbours(a, b, min(least_iou, self.tolerances.iou or 1), self.tolerances.box)
-        return ours[rows], theirs[columns]
+def _near_pairs(
+    a: _Side, b: _Side, least_iou: float, criteria: Criteria, equal_only: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Includes all free pairs that overlap this much, or whose boxes are within the tolerance."""
+    ours, theirs = a.free(), b.free()
+    first, second = a.detections[ours], b.detections[theirs]
+    if not (len(ours) and len(theirs)):
+        return ours[:0], theirs[:0]
+    if first.has_boxes:
+        # The bounds of rotated boxes can overlap less than the boxes do.
+        slack = 0.5 if isinstance(first.shapes[0], RotatedBoxes) and least_iou < 1 else 1
+        rows, columns = neighbours(first.boxes, second.boxes, least_iou * slack, criteria.tolerances.box)
+    else:  # One stray pixel moves the bounds of a mask, so all pairs are tried.
+        rows, columns = np.indices((len(ours), len(theirs))).reshape(2, -1)
+    if equal_only:
+        is_close = distance(first.scores[rows], second.scores[columns]) <= criteria.tolerances.score
+        rows, columns = rows[is_close], columns[is_close]
+    elif not first.has_boxes:
+        is_near = iou(first.boxes[rows], second.boxes[columns]) >= least_iou
+        is_near &= first.labels[rows] == second.labels[columns]
+        rows, columns = rows[is_near], columns[is_near]
+    return ours[rows], theirs[columns]
 
-    def _same_box(self, a: Detections, b: Detections, overlap: np.ndarray) -> np.ndarray:
-        close = (np.abs(a.boxes - b.boxes) <= self.tolerances.box).all(axis=1)
-        return close | (overlap >= (self.tolerances.iou or np.inf))
 
-    def _pair(self, ours: np.ndarray, theirs: np.ndarray, kinds: np.ndarray) -> None:
-        self.candidate.kinds[ours] = self.reference.kinds[theirs] = kinds
-        self.candidate.partners[ours], self.reference.partners[theirs] = theirs, ours
-
-    def _pair_equals(self) -> None:
-        ours, theirs = self._undecided_pairs(1)
-        a, b = self.candidate.detections, self.reference.detections
-        gap = np.abs(a.scores[ours] - b.scores[theirs])
-        alike = (a.labels[ours] == b.labels[theirs]) & (gap <= self.tolerances.score)
-        ours, theirs, gap = ours[alike], theirs[alike], gap[alike]
-        overlap = iou(a.boxes[ours], b.boxes[theirs])
-        equal = self._same_box(a[ours], b[theirs], overlap)
-        # Those that find no partner repeat one that does.
-        self.candidate.kinds[ours[equal]] = Kind.DUPLICATED
-        chosen = assign(ours, theirs, equal, 1 - overlap + gap)
-        self._pair(ours[chosen], theirs[chosen], np.array(Kind.MATCHED, object))
-        self.candidate.drift[ours[chosen]] = self.reference.drift[theirs[chosen]] = 1 - overlap[chosen]
-
-    def _excuse_scores(self) -> None:
-        for side, _ in self.sides:
-            own = side.undecided()
-            distances = np.abs(side.detections.scores[own, None] - np.array(self.cuts.scores))
-            side.kinds[own[(distances <= self.tolerances.score).any(axis=1)]] = Kind.AT_SCORE
-
-    def _excuse_overlaps(self) -> None:
-        """Excuses boxes that a matched box barely suppresses, then those that an excused one suppresses."""
-        for side, other in self.sides:
-            own, rivals, excess = self._suppressions(side, other, Kind.MATCHED)
-            barely = np.abs(excess) <= _IOU_ROUNDING + 2 * other.drift[rivals]
-            side.kinds[own[barely.any(axis=0)]] = Kind.AT_OVERLAP
-        spreading = True
-        while spreading:
-            spreading = False
-            for side, other in self.sides:
-                own, _, excess = self._suppressions(side, other, Kind.AT_OVERLAP)
-                side.kinds[own[(excess > 0).any(axis=0)]] = Kind.AT_OVERLAP
-                spreading |= bool((excess > 0).any())
-
-    def _suppressions(
-        self, side: _Side, other: _Side, kind: Kind
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Pairs undecided boxes with the better ones of that kind that they overlap.
-
-        Also gives how far each overlap exceeds each threshold, measured with and without the edge pixel.
-        """
-        own, rivals = side.undecided(), other.of_kind(kind)
-        slack = _IOU_ROUNDING + 2 * other.drift.max(initial=0)
-        least_iou = max(min(self.cuts.overlaps, default=1) - slack, _IOU_ROUNDING)
-        rows, columns = neighbours(side.detections.boxes[own], other.detections.boxes[rivals], least_iou)
-        own, rivals = own[rows], rivals[columns]
-        a, b = side.detections[own], other.detections[rivals]
-        overlaps = np.stack([iou(a.boxes, b.boxes, offset) for offset in (0, 1)])
-        real = (b.scores >= a.scores - self.tolerances.score) & (overlaps[0] > 0)
-        excess = overlaps[:, real] - np.reshape(self.cuts.overlaps, (-1, 1, 1))
-        return own[real], rivals[real], excess.reshape(2 * len(self.cuts.overlaps), real.sum())
-
-    def _pair_overlapping(self) -> None:
-        ours, theirs = self._undecided_pairs(_SAME_OBJECT_IOU)
-        a, b = self.candidate.detections[ours], self.reference.detections[theirs]
-        overlap, relabelled = iou(a.boxes, b.boxes), a.labels != b.labels
-        same_box = self._same_box(a, b, overlap)
-        allowed = same_box | ((overlap >= _SAME_OBJECT_IOU) & ~relabelled)
-        chosen = assign(ours, theirs, allowed, 1 - overlap + np.abs(a.scores - b.scores) + relabelled / 2)
-        kinds = np.array([Kind.MOVED, Kind.RESCORED, Kind.RELABELLED], object)
-        self._pair(ours[chosen], theirs[chosen], kinds[np.where(relabelled, 2, same_box)[chosen]])
-
-    def _excuse_top_k(self, side: _Side, other: Detections) -> None:
-        """Excuses boxes for which the other side is full, overall or for their label, of ones as good."""
-        own, undecided = side.detections, side.undecided()
-        labels = np.unique(own.labels[undecided])
-        for mine, rivals in chain(
-            [(np.ones(len(own), bool), other.scores)],
-            ((own.labels == label, other.scores[other.labels == label]) for label in labels),
-        ):
-            if len(rivals) in self.cuts.top_k and 0 < mine.sum() <= len(rivals):
-                weak = mine & (own.scores <= rivals.min() + self.tolerances.score)
-                side.kinds[undecided[weak[undecided]]] = Kind.AT_TOP_K
+def _compare_pairs(
+    candidate: Detections, reference: Detections, ours: np.ndarray, theirs: np.ndarray, criteria: Criteria
+) -> tuple[np.ndarray, np.ndarray]:
+    """The kind and the overlap of each pair, a few at a time, since a row can hold many numbers."""
+    kinds, overlaps = np.empty(len(ours), object), np.zeros(len(ours))
+    step = max(_NUMBERS_AT_ONCE // reference.numbers_in_a_row, 1)
+    for some in (slice(start, start + step) for start in range(0, len(ours), step)):
+        a, b = candidate[ours[some]], reference[theirs[some]]
+        kinds[some] = compare_rows(a, b, criteria)
+        if a.has_boxes:
+            overlaps[some] = a.shapes[0].similarity(b.shapes[0])
+    if len(ours) and not reference.has_boxes:
+        overlaps = iou(candidate.boxes[ours], reference.boxes[theirs])
+    return kinds, overlaps

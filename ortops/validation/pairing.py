@@ -18,28 +18,16 @@ _COST_UNIT = 1e-6
 _FARTHEST = 1e300
 
 
-def iou(a: np.ndarray, b: np.ndarray, offset: float = 0) -> np.ndarray:
-    """Intersection over union of broadcast boxes. `offset` is 1 where edge pixels count as inside."""
-
-    def area(x1: np.ndarray, y1: np.ndarray, x2: np.ndarray, y2: np.ndarray) -> np.ndarray:
-        return np.maximum(x2 - x1 + offset, 0) * np.maximum(y2 - y1 + offset, 0)
-
-    a, b = np.moveaxis(a, -1, 0), np.moveaxis(b, -1, 0)
-    common = area(
-        np.maximum(a[0], b[0]), np.maximum(a[1], b[1]), np.minimum(a[2], b[2]), np.minimum(a[3], b[3])
-    )
-    return common / np.fmax(area(*a) + area(*b) - common, 1e-30)
-
-
 def neighbours(a: np.ndarray, b: np.ndarray, least_iou: float, tolerance: float = 0) -> np.ndarray:
-    """Positions in `a` and in `b`, as two rows, of pairs of finite boxes.
+    """Positions in `a` and in `b`, as two rows, of pairs of boxes. A NaN counts as 0.
 
     They include all with this IoU, by either measure, and all whose coordinates are within the tolerance.
     """
     found, total = [np.empty((2, 0), int)], 0
     if not (len(a) and len(b)):
         return found[0]
-    a, tree = a.clip(-_FARTHEST, _FARTHEST), KDTree(b.clip(-_FARTHEST, _FARTHEST))
+    a, b = (np.nan_to_num(boxes).clip(-_FARTHEST, _FARTHEST) for boxes in (a, b))
+    tree = KDTree(b)
     # Each edge that differs adds a strip to the union, which bounds the sum of the four differences.
     longer_side = np.abs(a[:, 2:] - a[:, :2]).max(axis=1) + 1
     reach = np.maximum(longer_side * (1 / least_iou - 1), 4 * tolerance) * (1 + 1e-9)

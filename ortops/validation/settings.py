@@ -1,117 +1,113 @@
 """What counts as equal."""
 
-from collections import ChainMap
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
-import onnx
 
-from ortops import ops
 from ortops.errors import OrtopsError
+
+DETECTION_SCORE = 0.25
+"""Where a model keeps every row, those that reach this score are its detections."""
+BACKGROUND_SCORE = 0.05
+"""No user takes a row under this score for an object, so its class and its rank mean nothing."""
 
 
 @dataclass(frozen=True)
 class Tolerances:
+    """The defaults suit float32. `Tolerances.of("int8")` gives those for another precision."""
+
     score: float = 1e-3
     """The largest difference between the scores of two equal detections."""
     box: float = 0.1
     """The largest difference between their coordinates, in pixels."""
     iou: float | None = None
-    """Boxes that overlap at least this much are equal too. For models of lower precision."""
+    """Shapes that overlap at least this much are equal too. For models of lower precision."""
     tensor: float = 1e-3
     """The largest error of other outputs, relative to each value plus the tensor's typical magnitude."""
     min_score: float = 0.0
-    """Detections that score less are left out."""
+    """Rows that score less on both sides are ignored."""
+    share: float = 0.0
+    """The share of all detections that may differ."""
+    precision: str = "float32"
+    """The precision from whose tolerances these were made."""
 
     def __post_init__(self) -> None:
-        if not all(0 <= (value or 0) < np.inf for value in astuple(self)):
+        numbers = (self.score, self.box, self.iou or 0, self.tensor, self.min_score, self.share)
+        if not all(0 <= value < np.inf for value in numbers):
             raise OrtopsError(f"tolerances must be finite and not negative, got {self}")
         if self.iou is not None and not 0 < self.iou <= 1:
             raise OrtopsError(f"iou must be above 0 and at most 1, got {self.iou}")
+        if self.share >= 1:
+            raise OrtopsError(f"the share must be below 1, got {self.share}")
+
+    @classmethod
+    def of(cls, precision: str, **changes: Any) -> "Tolerances":
+        if precision not in _BY_PRECISION:
+            raise OrtopsError(f"precision must be one of {', '.join(_BY_PRECISION)}, got {precision!r}")
+        return replace(_BY_PRECISION[precision], precision=precision, **changes)
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The values that differ from those of the precision."""
+        usual = asdict(self.of(self.precision))
+        return {name: value for name, value in asdict(self).items() if value != usual[name]}
+
+    @property
+    def iou_margin(self) -> float:
+        """How far the IoU of two boxes can change while each stays equal to itself."""
+        return max(self.box / 100, (1 - (self.iou or 1)) / 2)
+
+
+# docs/validate.md says how these follow from `python -m benchmarks.tolerances`.
+_BY_PRECISION = {
+    "float32": Tolerances(),
+    "tf32": Tolerances(score=0.02, box=1, iou=0.95, tensor=0.05, min_score=0.05),
+    "float16": Tolerances(score=0.02, box=1, iou=0.95, tensor=0.05, min_score=0.05),
+    "bfloat16": Tolerances(score=0.1, box=2, iou=0.85, tensor=0.25, min_score=0.25, share=0.03),
+    "int8": Tolerances(score=0.15, box=2, iou=0.8, tensor=0.5, min_score=0.5, share=0.03),
+}
 
 
 @dataclass(frozen=True)
 class Cuts:
-    """The thresholds at which a model drops boxes. A box that sits at one may fall on either side."""
+    """Thresholds at which, on the user's word, boxes are dropped outside the graph.
+
+    A box that sits at one may fall on either side.
+    """
 
     scores: Sequence[float] = ()
     overlaps: Sequence[float] = ()
+    """IoU thresholds of a suppression within each class."""
     top_k: Sequence[int] = ()
+    """Limits on the number of boxes in an image."""
 
-    def __or__(self, other: "Cuts") -> "Cuts":
-        return Cuts(*(sorted({*a, *b}) for a, b in zip(astuple(self), astuple(other), strict=True)))
-
-
-# Where a node keeps each kind of threshold: in an attribute, or in a constant input.
-_PLACES: dict[str, set[str | tuple[str, int]]] = {
-    "scores": {
-        "score_threshold",
-        "post_threshold",
-        ("NonMaxSuppression", 4),
-        ("GreedyNms", 4),
-        ("Greater", 1),
-        ("GreaterOrEqual", 1),
-    },
-    "overlaps": {"nms_threshold", ("NonMaxSuppression", 3), ("GreedyNms", 3)},
-    "top_k": {
-        "keep_top_k",
-        "nms_top_k",
-        "post_nms_top_n",
-        ("NonMaxSuppression", 2),
-        ("GreedyNms", 2),
-        ("TopK", 1),
-        ("Min", 0),
-        ("Min", 1),
-        ("Slice", 2),
-    },
-}
-# A shorter slice picks columns or dimensions.
-_SHORTEST_SLICE_OF_BOXES = 10
+    def __post_init__(self) -> None:
+        if (
+            not all(0 <= each <= 1 for each in (*self.scores, *self.overlaps))
+            or min(self.top_k, default=1) < 1
+        ):
+            raise OrtopsError(f"thresholds must be from 0 to 1, and top-k at least 1, got {self}")
 
 
-def find_cuts(model: onnx.ModelProto) -> Cuts:
-    """Reads the thresholds out of a model's graph."""
-    settings = list(_settings(model.graph, ChainMap()))
-    found = {kind: [value for place, value in settings if place in _PLACES[kind]] for kind in _PLACES}
-    return Cuts() | Cuts(
-        scores=[value for value in found["scores"] if 0 < value < 1],
-        overlaps=[value for value in found["overlaps"] if 0 < value < 1],
-        top_k=[value for value in found["top_k"] if isinstance(value, int) and value > 0],
-    )
+@dataclass(frozen=True)
+class Criteria:
+    """All that decides whether the rows of one reading agree."""
 
+    tolerances: Tolerances
+    cuts: Cuts
+    in_place: bool
+    is_filtered: bool
+    """Whether the model itself drops weak rows."""
 
-def _settings(
-    graph: onnx.GraphProto, outer: ChainMap[str, float]
-) -> Iterator[tuple[str | tuple[str, int], float]]:
-    """Yields our nodes' numeric attributes, and all one-element constant inputs, with their places."""
-    constants = outer.new_child()
+    @property
+    def detection_score(self) -> float:
+        """Rows that score less are compared, but are no evidence that a model detects anything."""
+        if self.is_filtered or (self.tolerances.min_score and "min_score" in self.tolerances.chosen):
+            return self.tolerances.min_score
+        return max(min(self.cuts.scores, default=DETECTION_SCORE), self.tolerances.min_score)
 
-    def note(name: str, tensor: onnx.TensorProto) -> None:
-        if all(dim == 1 for dim in tensor.dims) and tensor.data_location == tensor.DEFAULT:
-            value = onnx.numpy_helper.to_array(tensor).item()
-            if isinstance(value, int | float):
-                constants[name] = value
-
-    for tensor in graph.initializer:
-        note(tensor.name, tensor)
-    for node in graph.node:
-        for attribute in node.attribute:
-            value = onnx.helper.get_attribute_value(attribute)
-            if isinstance(value, onnx.GraphProto):
-                yield from _settings(value, constants)
-            elif node.op_type == "Constant":
-                if isinstance(value, onnx.TensorProto):
-                    note(node.output[0], value)
-                elif attribute.type != attribute.SPARSE_TENSOR:
-                    note(node.output[0], onnx.numpy_helper.from_array(np.array(value)))
-        if node.domain == ops.DOMAIN:
-            operator = vars(ops.parse(node))
-            yield from ((name, value) for name, value in operator.items() if isinstance(value, int | float))
-        for index, name in enumerate(node.input):
-            if name not in constants:
-                continue
-            if index == 0 and node.op_type in ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"):
-                constants[node.output[0]] = constants[name]
-            elif node.op_type != "Slice" or constants[name] >= _SHORTEST_SLICE_OF_BOXES:
-                yield (node.op_type, index), constants[name]
+    @property
+    def background_score(self) -> float:
+        return min(BACKGROUND_SCORE, self.detection_score)

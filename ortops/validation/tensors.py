@@ -2,45 +2,82 @@
 
 import numpy as np
 
+_ALL_WHOLE_FROM = np.float32(2**24)
+
 
 def is_float(array: np.ndarray) -> bool:
     # ml_dtypes' bfloat16 and float8 have the kind "V".
     return array.dtype.kind in "fV"
 
 
-def relative_error(got: np.ndarray, want: np.ndarray) -> float:
-    """The largest `|got - want| / (|want| + typical magnitude of want)`.
+def is_whole(values: np.ndarray) -> bool:
+    return bool((np.isfinite(values) & (values == np.round(values))).all())
 
-    Infinite where the shapes differ, where only one side has a NaN or an infinity, and for unequal integers.
+
+def relative_errors(got: np.ndarray, want: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
+    """`|got - want| / (|want| + scale)`, for arrays of one shape.
+
+    Infinite where only one side has a NaN or an infinity, and for unequal integers.
     """
+    if not (is_float(got) or is_float(want)):
+        return np.where(got == want, 0.0, np.inf)
+    dtype = np.float64 if 8 in (got.itemsize, want.itemsize) else np.float32
+    got, want = (np.atleast_1d(each).astype(dtype, copy=False) for each in (got, want))
+    with np.errstate(all="ignore"):
+        errors = np.abs(got - want) / (np.abs(want) + scale)
+    odd = np.isnan(errors)
+    errors[odd] = np.where((got[odd] == want[odd]) | (np.isnan(got[odd]) & np.isnan(want[odd])), 0, np.inf)
+    return errors
+
+
+def relative_error(got: np.ndarray, want: np.ndarray) -> float:
+    """The largest error of a value inside a model, on the scale of the tensor's typical magnitude."""
     if got.shape != want.shape:
         return np.inf
-    if not (is_float(got) or is_float(want)):
-        return 0.0 if np.array_equal(got, want) else np.inf
-    dtype = np.float64 if 8 in (got.itemsize, want.itemsize) else np.float32
-    got, want = got.astype(dtype, copy=False).ravel(), want.astype(dtype, copy=False).ravel()
-    magnitude = np.abs(want)
-    with np.errstate(all="ignore"):
-        errors = np.abs(np.subtract(got, want)) / (magnitude + _typical(magnitude))
-    odd = np.isnan(errors)
-    errors[odd] = 0 if np.array_equal(got[odd], want[odd], equal_nan=True) else np.inf
-    return float(errors.max(initial=0))
+    return float(relative_errors(got, want, typical(want)).max(initial=0))
 
 
-def describe_difference(got: np.ndarray, want: np.ndarray) -> str:
+def output_error(got: np.ndarray, want: np.ndarray) -> float:
+    return float(output_errors(got, want).max(initial=0)) if got.shape == want.shape else np.inf
+
+
+def output_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """The errors of an output of unknown meaning, which may hold several quantities side by side.
+
+    A row, column or channel that stays within 1 may hold scores, so it is not judged on the scale of the
+    pixels beside it. One that holds only whole numbers may hold identifiers, so it must be equal.
+    """
+    if not (is_float(got) and is_float(want)):
+        return relative_errors(got, want, 0.0)
+    scale = np.full((1,) * want.ndim, typical(want), np.float32)
+    # A large or a short float has little room for a fraction, so there being whole says nothing.
+    has_fraction = (got != np.round(got)) | (want != np.round(want)) | (np.abs(want) >= _ALL_WHOLE_FROM)
+    has_fraction |= min(got.itemsize, want.itemsize) < 4
+    is_large, must_be_equal = np.abs(want) > 1, np.zeros(scale.shape, bool)
+    for axis in range(want.ndim):
+        others = tuple(other for other in range(want.ndim) if other != axis)
+        scale = np.where(is_large.any(axis=others, keepdims=True), scale, np.minimum(scale, 1))
+        must_be_equal = must_be_equal | ~has_fraction.any(axis=others, keepdims=True)
+    errors = relative_errors(got, want, scale)
+    return np.where(must_be_equal & (errors > 0), np.maximum(errors, 1), errors)
+
+
+def describe_difference(got: np.ndarray, want: np.ndarray, error: float) -> str:
     if got.shape != want.shape:
         return f"shape {list(got.shape)} against {list(want.shape)}"
     if not (is_float(got) or is_float(want)):
         return f"{np.count_nonzero(got != want)} of {got.size} elements differ"
-    error = relative_error(got, want)
     return f"relative error {error:.2g}" if error < np.inf else "NaN or infinity on one side only"
 
 
-def _typical(magnitude: np.ndarray) -> float:
-    """The median, which a mask value such as -1e9 does not move.
+def typical(array: np.ndarray) -> float:
+    """The median magnitude, which a mask value such as -1e9 does not move.
 
     Its floor covers activations such as sigmoid, whose tiny results are exact only next to 1.
     """
+    if array.dtype.kind in "OSU":
+        return 1.0
+    magnitude = np.abs(array.astype(np.float64 if array.itemsize == 8 else np.float32, copy=False))
     magnitude = magnitude[(magnitude > 0) & (magnitude < np.inf)]
     if not magnitude.size:
         return 1.0

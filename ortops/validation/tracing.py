@@ -158,7 +158,7 @@ def _compare(
         return Trace(input_name, tolerance, layers)
     hidden = _upstream(list(_reads(producers[first.value])), producers, set(want))
     unchecked = tuple(dict.fromkeys(_label(producers[name]) for name in hidden))
-    difference = describe_difference(fed[first.value], want[first.value])
+    difference = describe_difference(fed[first.value], want[first.value], first.own_error)
     return Trace(input_name, tolerance, layers, first, difference, unchecked)
 
 
@@ -195,8 +195,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 def _error(node: onnx.NodeProto, got: np.ndarray, want: np.ndarray) -> float:
     error = relative_error(got, want)
-    is_suppression = node.op_type.endswith(("Nms", "NonMaxSuppression"))
-    if error and is_suppression and got.ndim == 2 and got.size and want.size:
+    if error and ops.suppression_of(node.domain, node.op_type) and got.ndim == 2 and got.size and want.size:
         # The order of the boxes kept means nothing.
         error = min(error, relative_error(got[np.lexsort(got.T)], want[np.lexsort(want.T)]))
     return error

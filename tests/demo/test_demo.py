@@ -7,11 +7,10 @@ import pytest
 from PIL import Image
 
 import ortops
-from ortops import images
-from ortops.inputs import read_inputs
+from ortops.inputs import images, read_inputs
 from ortops.models import region_classifier
+from ortops.validation.geometry import iou
 from ortops.validation.onnx_model import OnnxModel
-from ortops.validation.pairing import iou
 from support.command import run_command
 
 CATS = range(281, 286)

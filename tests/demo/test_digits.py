@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ortops.models.rfcn import scenes
-from ortops.validation.pairing import iou
+from ortops.validation.geometry import iou
 
 
 def test_it_finds_every_digit_and_writes_its_three_files(tmp_path):

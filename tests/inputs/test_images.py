@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from ortops.errors import OrtopsError
-from ortops.images import open_image
+from ortops.inputs.images import open_image
 
 GREY = np.arange(0, 240, 20, np.uint8).reshape(3, 4)
 

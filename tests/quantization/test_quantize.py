@@ -15,7 +15,7 @@ import ortops
 from ortops import OrtopsError
 from ortops.inputs import read_inputs
 from ortops.models import region_classifier
-from ortops.validation.pairing import iou
+from ortops.validation.geometry import iou
 from support.command import run_command
 from support.graphs import parse, shapes_of
 

@@ -11,7 +11,7 @@ from onnx import helper
 import ortops
 from ortops.models import rfcn
 from ortops.models.rfcn import architecture, scenes
-from ortops.validation.pairing import iou
+from ortops.validation.geometry import iou
 
 
 @pytest.fixture(scope="module")

@@ -60,9 +60,8 @@ def test_options_reach_the_verdict():
     options = ["--boxes", "boxes", "--columns", "y1,x1,y2,x2", "--scores", "scores"]
     options += ["--iou", 0.9, "--top-k", 7]
     document = json.loads(validate("near.onnx", "right.onnx", *PHOTOS, *options, "--json").out)
-    assert document["readings"] == ["y1, x1, y2, x2 in 'boxes'; scores in 'scores'"]
-    assert document["tolerances"]["iou"] == 0.9 and document["thresholds"]["top_k"] == [7, 20, 24]
-    assert list(document["tensor_errors"]) == ["labels"]
+    assert document["readings"] == ["y1, x1, y2, x2 in 'boxes'; scores in 'scores'; 'labels' follow the rows"]
+    assert document["tolerances"]["iou"] == 0.9 and document["thresholds"]["top_k"] == [7]
 
 
 @pytest.mark.parametrize(

@@ -41,13 +41,14 @@ def test_page_shows_both_sets_of_boxes_worst_first(workplace):
     assert positions == sorted(positions)
 
     [worst] = report.worst[0].images
-    assert len(page.all("rect")) == sum(
+    assert len(page.all("path")) == sum(
         len(i.candidate) + len(i.reference) for r in report.worst for i in r.images
     )
-    drawn = [
-        [float(box[key]) for key in ("x", "y")] for box in page.all("rect") if box["class"] == "reference"
+    starts = [
+        path["d"][1:].split()[0].split(",") for path in page.all("path") if path["class"] == "reference box"
     ]
-    assert np.abs(np.array(drawn) - worst.reference.boxes[0, :2] * [4, 2]).max(axis=1).min() < 0.01
+    assert np.abs(np.array(starts, float) - worst.reference.boxes[0, :2]).max(axis=1).min() < 0.01
+    assert {group["transform"] for group in page.all("g") if "transform" in group} == {"matrix(4 0 0 2 0 0)"}
     assert len(page.all("circle")) == len(report.trace.layers) + 1
     links = [
         value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")
@@ -70,7 +71,7 @@ def test_page_without_pictures(tmp_path):
     model, feeds = passing_through({"rows": rows, "y": np.ones(3)})
     ortops.validate(model, {"rows": rows[:1], "y": np.zeros(3)}, feeds).save_html(tmp_path / "report.html")
     page = Page(tmp_path / "report.html")
-    assert "output 'y'" in page.text and "1 NaN or infinite" in page.text and len(page.all("rect")) == 2
+    assert "output 'y'" in page.text and "1 NaN or infinite" in page.text and len(page.all("path")) == 2
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
-from ortops.validation.pairing import assign, iou, neighbours
+from ortops.validation.geometry import iou
+from ortops.validation.pairing import assign, neighbours
 
 
 @given(st.integers(0, 2**32), st.floats(0.01, 1), st.sampled_from([0, 0.1, 3]), st.sampled_from([2, 40]))

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from onnx import helper, parser
+from onnx import parser
 
 import ortops
 from ortops.graph.files import save_model
-from ortops.validation import Cuts, Kind
-from ortops.validation.settings import find_cuts
+from ortops.validation import Kind
 from support.small_detector import TO_CORNERS, detector, scenes, weights
 
 
@@ -134,25 +133,16 @@ def test_a_fault_inside_a_branch_is_traced_to_the_if():
 
 
 def test_thresholds_come_from_the_graph():
-    assert find_cuts(detector()) == Cuts([np.float32(0.3)], [np.float32(0.4)], [20, 24])
     [feeds] = scenes(1)
     lowest = ortops.InferenceSession(detector()).run(["scores"], feeds)[0].min()
     report = ortops.validate(detector(threshold=lowest + 1e-5), detector(threshold=lowest - 1e-5), feeds)
     assert report.passed and report.counts[Kind.AT_SCORE] == 1
+    assert report.causes == {f"{lowest + 1e-5:.4g} in 'selected' (NonMaxSuppression)"}
 
 
 def test_a_model_that_crashes_fails():
     report = ortops.validate(detector(anchors=np.ones((2, 4))), detector(), scenes(1))
     assert report.verdict == "fail" and "the model failed where the reference did not" in report.summary()
-
-
-def test_thresholds_of_our_operators_include_their_defaults():
-    nodes = ortops.ops.MultiClassNms(
-        boxes="b", scores="s", detections="d", counts="c", score_threshold=0.25, keep_top_k=7
-    ).nodes()
-    model = helper.make_model(helper.make_graph(nodes, "g", [], []))
-    cuts = find_cuts(model)
-    assert (cuts.scores, cuts.overlaps, cuts.top_k) == ([0.25], [pytest.approx(0.3)], [7])
 
 
 def test_a_resize_to_a_computed_size_is_traced():

@@ -110,8 +110,9 @@ class TestEachLayout:
         assert json.loads(report.to_json(), parse_constant=pytest.fail)["worst"][0]["unmatched"]
 
 
-def test_nan_on_both_sides_fails():
-    assert kinds(changed(0, 2, np.nan), changed(0, 2, np.nan)) == {Kind.MATCHED: 4, Kind.NOT_FINITE: 2}
+def test_the_same_nan_on_both_sides_is_no_difference_and_no_detection():
+    assert kinds(changed(0, 2, np.nan)[::-1], changed(0, 2, np.nan)) == {Kind.MATCHED: 4}
+    assert kinds(changed(0, 2, np.nan), changed(0, 3, np.nan)) == {Kind.MATCHED: 4, Kind.NOT_FINITE: 2}
 
 
 def test_a_box_in_the_wrong_image_fails():
@@ -196,7 +197,7 @@ class TestBorderline:
     def test_a_borderline_box_suppresses_or_displaces_another(self):
         half, under_half = [0, 0.85, 10, 10, 50, 29.999], [0, 0.55, 10, 10, 50, 26]
         cuts = Cuts(overlaps=[0.5], top_k=[5])
-        assert kinds([*FIVE, half], [*FIVE, under_half], cuts=cuts) == {Kind.MATCHED: 5, Kind.AT_OVERLAP: 2}
+        assert kinds([*FIVE, half], [*FIVE, under_half], cuts=cuts) == {Kind.MATCHED: 5, Kind.AT_OVERLAP: 1}
         assert kinds([*FIVE[:4], half], FIVE, cuts=cuts) == {
             Kind.MATCHED: 4,
             Kind.AT_OVERLAP: 1,
@@ -227,12 +228,11 @@ def test_ten_thousand_detections_are_matched():
 
 def test_too_many_detections_are_refused(monkeypatch):
     rows = np.tile(FIVE, (20_001, 1))
-    assert compare({"a": rows}, {"a": rows}).tensor_errors == {"a": 0}
     with pytest.raises(ortops.OrtopsError, match="at most 100,000"):
-        compare({"a": rows}, {"a": rows}, layout=Layout("a", ["label", "score", "x1", "y1", "x2", "y2"]))
+        kinds(rows[::-1], rows)
     monkeypatch.setattr("ortops.validation.pairing.MOST_PAIRS", 1000)
     with pytest.raises(ortops.OrtopsError, match="more than 1,000 pairs"):
-        compare({"a": rows[:100]}, {"a": rows[:100]})
+        kinds(rows[99::-1], rows[:100])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import onnx
 
 from ortops.errors import OrtopsError
 from ortops.graph.files import PathLike
+from ortops.inputs.sources import ARRAY_SUFFIXES
 from ortops.paddle_format.locating import is_model_file
 from ortops.validation.onnx_model import CPU, OnnxModel, find_provider
 from ortops.validation.references.base import Reference
@@ -48,11 +49,11 @@ def _open_path(path: Path, candidate: OnnxModel) -> Reference:
         )
     files = list(path.iterdir()) if path.is_dir() else [path]
     suffixes = {file.suffix.lower() for file in files}
-    if any(map(is_model_file, files)) or (".json" in suffixes and ".npz" not in suffixes):
+    if any(map(is_model_file, files)) or (".json" in suffixes and not suffixes & ARRAY_SUFFIXES):
         from ortops.validation.references.paddle import Paddle
 
         return Paddle(candidate, path)
-    if ".npz" in suffixes:
+    if suffixes & ARRAY_SUFFIXES:
         return Saved(candidate, path)
     if path.is_dir():
         raise OrtopsError(f"{path} holds neither a Paddle inference model nor saved outputs")

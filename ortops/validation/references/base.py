@@ -8,13 +8,13 @@ import numpy as np
 
 from ortops.errors import OrtopsError
 from ortops.inputs import Feeds, Sample
+from ortops.inputs.metadata import Metadata
 from ortops.validation.onnx_model import LoadsLazily, OnnxModel
-from ortops.validation.settings import Cuts
 
 
 class Reference(LoadsLazily, ABC):
     name: str
-    cuts = Cuts()
+    metadata = Metadata()
 
     def __init__(self, candidate: OnnxModel) -> None:
         self.candidate = candidate

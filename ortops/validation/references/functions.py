@@ -26,6 +26,9 @@ class Function(Reference):
     def _call(self, arguments: dict[str, Any], signed: Callable[..., Any]) -> Mapping[str, Any] | list[Any]:
         by_name = _takes_names(signed, arguments)
         results = self.function(**arguments) if by_name else self.function(*arguments.values())
+        if self.candidate.output_names[-1] == "counts" and _has_one_dictionary_an_image(results):
+            joined = {key: np.concatenate([as_array(each[key]) for each in results]) for key in results[0]}
+            return joined | {"counts": np.array([len(each["boxes"]) for each in results])}
         while isinstance(results, list | tuple) and len(results) == 1:
             results = results[0]
         return results if isinstance(results, Mapping) else [results]
@@ -37,8 +40,13 @@ class Torch(Function):
     def run(self, sample: Sample, index: int) -> Mapping[str, Any] | list[Any]:
         import torch
 
-        device = next((parameter.device for parameter in self.function.parameters()), None)
-        arguments = {name: torch.tensor(array, device=device) for name, array in sample.feeds.items()}
+        weight = next((each for each in self.function.parameters() if each.is_floating_point()), None)
+        arguments = {}
+        for name, array in sample.feeds.items():
+            arguments[name] = torch.tensor(array, device=None if weight is None else weight.device)
+            # One side may be the other's copy in half precision.
+            if weight is not None and array.dtype.kind == "f" and 2 in (array.itemsize, weight.itemsize):
+                arguments[name] = torch.tensor(sample.given[name], device=weight.device).to(weight.dtype)
         with torch.no_grad(), ExitStack() as restore:
             for module in self.function.modules():
                 restore.callback(setattr, module, "training", module.training)
@@ -66,6 +74,14 @@ class Torch(Function):
                     hooks.enter_context(module.register_forward_hook(partial(record, last_value[scope])))
             self.run(sample, index)
         return values
+
+
+def _has_one_dictionary_an_image(results: Any) -> bool:
+    """As torchvision's detectors return. Their exports join the images' rows, and add `counts`."""
+    is_list = isinstance(results, list | tuple) and len(results) > 0
+    return is_list and all(
+        isinstance(each, Mapping) and "boxes" in each and "counts" not in each for each in results
+    )
 
 
 def _takes_names(function: Callable[..., Any], names: Iterable[str]) -> bool:

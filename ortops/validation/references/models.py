@@ -9,10 +9,10 @@ import numpy as np
 
 from ortops.errors import OrtopsError
 from ortops.graph.files import load_model
-from ortops.inputs import Feeds, Sample
+from ortops.inputs import Feeds, InputReader, ModelInput, Sample
+from ortops.inputs.metadata import read_metadata
 from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.references.base import Reference, rename_inputs
-from ortops.validation.settings import find_cuts
 
 
 class OtherOnnx(Reference):
@@ -20,7 +20,7 @@ class OtherOnnx(Reference):
         super().__init__(candidate)
         self.model = model
         self.name = model.description
-        self.cuts = find_cuts(model.proto)
+        self.metadata = read_metadata(model.proto)
         ours, theirs = candidate.output_names, model.output_names
         if len(ours) != len(theirs):
             raise OrtopsError(f"cannot pair the model's outputs {ours} with the reference's {theirs}")
@@ -32,7 +32,23 @@ class OtherOnnx(Reference):
         return self.model.values(self._feeds(sample), names)
 
     def _feeds(self, sample: Sample) -> Feeds:
-        return rename_inputs(sample.feeds, [value.name for value in self.model.session.get_inputs()])
+        """Each model gets inputs of its own type, so that float16 can be held to float32."""
+        reader = InputReader(self.model.proto, sample.preprocessing)
+        names = [each.name for each in reader.required]
+        image = reader.image_input
+        if (
+            sample.placements
+            and image
+            and not _is_like(image, rename_inputs(sample.feeds, names)[image.name])
+        ):
+            return reader.read(tuple(each.path for each in sample.placements)).feeds
+        return reader.read(rename_inputs(sample.given, names)).feeds
+
+
+def _is_like(wanted: ModelInput, array: np.ndarray) -> bool:
+    """Whether a cast is enough to turn the candidate's image into the reference's."""
+    axis = ModelInput(wanted.name, array.dtype, array.shape).channel_axis
+    return wanted.dtype.kind == array.dtype.kind and wanted.channel_axis == axis
 
 
 class Numpy(Reference):

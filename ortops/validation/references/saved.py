@@ -1,19 +1,20 @@
 """Outputs that were computed beforehand."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ortops.errors import OrtopsError
-from ortops.inputs import Sample, load_arrays
+from ortops.inputs import Sample, holds_arrays, load_arrays
 from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.references.base import Reference
 
 
 class Saved(Reference):
-    """The outputs for one input, or a folder with `<name>.npz` for each input file `<name>.*`."""
+    """The outputs for one input, or a folder with `<name>.npz` or `.npy` for each input file `<name>.*`."""
 
     def __init__(self, candidate: OnnxModel, source: Path | Mapping[str, np.ndarray]) -> None:
         super().__init__(candidate)
@@ -21,10 +22,16 @@ class Saved(Reference):
         self.name = f"the outputs saved in {source}" if isinstance(source, Path) else "the given outputs"
         self._owners: dict[Path, Path | None] = {}
 
+    @cached_property
+    def _files(self) -> dict[str, Path]:
+        assert isinstance(self.source, Path)
+        return {file.stem: file for file in sorted(self.source.iterdir()) if holds_arrays(file)}
+
     def run(self, sample: Sample, index: int) -> Mapping[str, Any]:
         source = self.source
         if isinstance(source, Path) and source.is_dir():
-            source = source / f"{sample.path.stem if sample.path else index}.npz"
+            stem = sample.path.stem if sample.path else str(index)
+            source = self._files.get(stem) or source / f"{stem}.npz"
             if (owner := self._owners.setdefault(source, sample.path)) != sample.path:
                 raise OrtopsError(f"{source} cannot hold the outputs for both {owner} and {sample.path}")
         elif index:

@@ -19,7 +19,10 @@ SUFFIXES = frozenset(
 
 def open_image(path: PathLike) -> Image.Image:
     """Reads a picture as upright 8-bit RGB, with white behind whatever is transparent."""
-    with blaming(f"cannot read {path} as an image"), Image.open(Path(path), formats=_FORMATS) as stored:
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and then garbles one that is rotated.
+    with blaming(f"cannot read {path} as an image"), Path(path).open("rb") as file:
+        stored = Image.open(file, formats=_FORMATS)
+        stored.load()
         ImageOps.exif_transpose(stored, in_place=True)
     image: Image.Image = stored
     if image.mode == "F":

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
@@ -11,12 +11,11 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from ortops.images import open_image
-from ortops.inputs import InputReader, Source, is_npz
-from ortops.validation.comparison import InputResult
-from ortops.validation.frames import Frame
-from ortops.validation.matching import ImageResult, Kind, Match
-from ortops.validation.report import KEPT_INPUTS, Report, describe
+from ortops.inputs.images import open_image
+from ortops.validation.frames import Frames
+from ortops.validation.kinds import Kind
+from ortops.validation.report.findings import KEPT_INPUTS, Findings
+from ortops.validation.results import ImageResult, InputResult, Match
 from ortops.validation.tracing import Trace
 
 _PICTURE_SIDE = 720
@@ -26,8 +25,10 @@ _DRAWN_MATCHES = 200
 _LOWEST, _HIGHEST = -8, 1
 
 
-def render(report: Report, class_names: Sequence[str]) -> str:
-    template = resources.files("ortops.validation").joinpath("page.html.jinja").read_text(encoding="utf-8")
+def render(report: Findings, class_names: Sequence[str]) -> str:
+    template = (
+        resources.files("ortops.validation.report").joinpath("page.html.jinja").read_text(encoding="utf-8")
+    )
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -41,30 +42,32 @@ def render(report: Report, class_names: Sequence[str]) -> str:
     )
 
 
-def _card(report: Report, result: InputResult, position: int, class_names: Sequence[str]) -> dict[str, Any]:
+def _card(report: Findings, result: InputResult, position: int, class_names: Sequence[str]) -> dict[str, Any]:
     image = result.images[position]
     matches = sorted(
         image.matches,
         key=lambda each: (not each.kind.is_failure, not each.kind.is_borderline, -_score(image, each)),
     )
     rows = [_row(image, each, class_names) for each in matches[:_DRAWN_MATCHES]]
-    picture = _picture(report.reader, report.sources[result.index], position)
-    corners = [box["corner"] for row in rows for box in row["boxes"]]
+    picture, frame = _picture(report, result, position), image.frame
+    corners = np.nan_to_num(np.vstack([image.candidate.boxes, image.reference.boxes])[:, 2:], posinf=0)
+    title = result.title_of(position)
     return {
-        "title": result.name + f", image {position}" * (len(result.images) > 1),
+        "title": title if result.files else result.name + (f", {title}" if len(result.images) > 1 else ""),
         "counts": [(kind, _status(kind), image.counts[kind]) for kind in Kind if image.counts[kind]],
-        "size": picture.size if picture else np.max([(1, 1), *corners], axis=0) * 1.05,
+        "size": picture.size if picture else frame.to_picture(corners).max(axis=0, initial=1) * 1.05,
         "picture": picture and _data_url(picture),
+        "transform": "matrix({:.6g} 0 0 {:.6g} {:.6g} {:.6g})".format(*frame.scale, *frame.shift),
         "drawn": rows,
         "listed": rows[:_TABLE_ROWS],
         "unlisted": max(len(matches) - _TABLE_ROWS, 0),
     }
 
 
-def _picture(reader: InputReader, source: Source, position: int) -> Image.Image | None:
-    if isinstance(source, Mapping) or is_npz(source):
-        return Frame(reader.read(source)).picture(position)
-    return open_image(source)
+def _picture(report: Findings, result: InputResult, position: int) -> Image.Image | None:
+    if result.files:
+        return open_image(result.files[position % len(result.files)])
+    return Frames(report.reader.read(report.sources[result.index])).picture(position)
 
 
 def _score(image: ImageResult, match: Match) -> float:
@@ -74,18 +77,22 @@ def _score(image: ImageResult, match: Match) -> float:
 
 
 def _row(image: ImageResult, match: Match, class_names: Sequence[str]) -> dict[str, Any]:
-    row: dict[str, Any] = {"kind": match.kind, "status": _status(match.kind), "boxes": []}
-    for side, detections, index in (
-        ("reference", image.reference, match.reference),
-        ("model", image.candidate, match.candidate),
-    ):
-        row[side] = describe(detections, index, class_names)
-        if index is not None and np.isfinite(detections.boxes[index]).all():
-            low, high = np.sort((detections.boxes[index] * image.to_picture).reshape(2, 2), axis=0)
-            row["boxes"].append(
-                {"side": side, "origin": low.round(2), "size": (high - low).round(2), "corner": high}
-            )
-    return row
+    model, reference = image.describe(match, class_names)
+    sides = (("reference", image.reference, match.reference), ("model", image.candidate, match.candidate))
+    paths = [
+        (f"{side} {shape.noun}", outline)
+        for side, detections, index in sides
+        if index is not None
+        for shape in detections.shapes
+        if (outline := shape.outline(index))
+    ]
+    return {
+        "kind": match.kind,
+        "status": _status(match.kind),
+        "model": model,
+        "reference": reference,
+        "paths": paths,
+    }
 
 
 def _status(kind: Kind) -> str:
