@@ -33,8 +33,8 @@ def _preprocessing(
         bool | None,
         typer.Option(
             "--letterbox/--stretch",
-            help="Centre images inside the size, or stretch them over it. Default: as the model's metadata says, "
-            "else stretch.",
+            help="Centre images inside the size, or stretch them over it. Default: as the model's "
+            "metadata says, else stretch.",
             show_default=False,
         ),
     ] = None,

@@ -26,8 +26,8 @@ def optimize(
 ) -> None:
     """Rewrite a model so that it gives the same results faster.
 
-    With --inputs, both models are also compared, as by `validate`, and timed. If they disagree, nothing is written and the exit
-    status is 1.
+    With --inputs, both models are also compared, as by `validate`, and timed. If they disagree, nothing is
+    written and the exit status is 1.
     """
     from ortops.cli.output_check import check_output
     from ortops.graph.files import load_model, saving

@@ -32,8 +32,8 @@ def validate(
 ) -> None:
     """Check that a model gives the same detections as a reference.
 
-    Exit status: 0 if they agree, 1 if they differ, 2 for bad input, if there was nothing to compare, or if the
-    verdict depends on how the outputs are read.
+    Exit status: 0 if they agree, 1 if they differ, 2 for bad input, if there was nothing to compare, or if
+    the verdict depends on how the outputs are read.
     """
     if not (inputs or against.lower().endswith(".npz")):
         raise OrtopsError("give --inputs: images, .npz or .npy files, or folders of them")

@@ -48,9 +48,10 @@ class Accuracy:
 
     def __str__(self) -> str:
         a, b = self.candidate, self.reference
+        measure = "OKS" if self.shapes == "keypoints" else "IoU"
         return (
-            f"{a.map:.4f} against the reference's {b.map:.4f}; at {'OKS' if self.shapes == 'keypoints' else 'IoU'} "
-            f"0.5, {a.map50:.4f} against {b.map50:.4f} (labels as {self.labels})"
+            f"{a.map:.4f} against the reference's {b.map:.4f}; "
+            f"at {measure} 0.5, {a.map50:.4f} against {b.map50:.4f} (labels as {self.labels})"
         )
 
 

@@ -2,7 +2,7 @@
 
 A lost box is borderline if such a run gives it: then the model did compute that box, with its class, and only
 that node kept it out. An extra box is borderline if such a run drops it. A box that is really wrong is in
-every run or in none, so no knowledge of what a node means is needed, and no guess about it can excuse a fault.
+every run or in none, so no guess about what a node means can excuse a fault.
 
 Runs come in pairs that move the cut in opposite ways, and only what differs between the two counts. Otherwise
 a change to the graph that happens to avoid a fault in the runtime would be taken for the effect of a cut.

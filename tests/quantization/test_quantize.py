@@ -224,7 +224,8 @@ def test_the_command_reads_external_weights_and_a_folder_of_inputs(tmp_path):
     assert not output.exists()
     for index, feeds in enumerate(SAMPLES):
         np.savez(folder / f"{index}.npz", **feeds)
-    assert run_command("quantize", source, "--inputs", folder, "-o", output) == (0, f"Wrote {output}\n", "")
+    status, out, _ = run_command("quantize", source, "--inputs", folder, "-o", output)
+    assert status == 0 and out.startswith("PASS") and out.endswith(f"Wrote {output}\n")
     assert_close(output, network())
     assert {path.name for path in tmp_path.iterdir()} == {source.name, "weights", folder.name, output.name}
 

@@ -17,7 +17,7 @@ from ortops.validation.tensors import is_float
 
 LayoutChoice = Layout | Literal["auto", "tensors"]
 Readings = tuple[Reading, ...]
-"""One way to read a run: a reading of all its images, or one for each where they have outputs of their own."""
+"""One way to read a run: a reading of all its images, or one for each if each has its own outputs."""
 
 _MOST_QUERIES = 1000
 _FEWEST_UNFILTERED_ROWS = 100

@@ -127,7 +127,7 @@ class Findings:
         return {
             "pass": f"the models agree on {inputs}{allowance if self.differing else ''}",
             "fail": f"the models differ on {self.failed_inputs} of {inputs}",
-            "ambiguous": f"on {self.ambiguous_inputs} of {inputs} the verdict depends on how the outputs are read",
+            "ambiguous": f"on {self.ambiguous_inputs} of {inputs} the verdict depends on the reading",
             "nothing compared": f"{inputs} gave no {'detection' if self._readings else 'number'} to compare",
         }[self.verdict]
 
