@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sized
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 
 import onnx
 from rich.console import Console
@@ -43,6 +43,7 @@ def validate(
     cuts: Cuts | None = None,
     annotations: PathLike | None = None,
     provider: str | None = None,
+    libraries: Sequence[PathLike] = (),
     ray_workers: int = 0,
     progress: bool = False,
 ) -> Report:
@@ -61,6 +62,7 @@ def validate(
         cuts: Thresholds, besides those in the candidate's graph, at which a box is borderline.
         annotations: A COCO file, to measure the mAP of both models.
         provider: Where the candidate runs. By default where `ortops.InferenceSession` puts it.
+        libraries: Other people's custom operators, for both models.
         ray_workers: Spreads the inputs over up to this many workers of the running Ray cluster.
         progress: Shows a progress bar if standard error is a terminal.
     """
@@ -69,7 +71,7 @@ def validate(
     tolerances, cuts = tolerances or Tolerances(), cuts or Cuts()
     if precision:
         tolerances = Tolerances.of(precision, **tolerances.chosen)
-    model = OnnxModel(candidate, provider)
+    model = OnnxModel(candidate, provider, libraries, uses_tf32=tolerances.precision == "tf32")
     other = open_reference(reference, model)
     # Converters often drop the metadata of the model that they started from.
     metadata = own if (own := read_metadata(model.proto)) != Metadata() else other.metadata

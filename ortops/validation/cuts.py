@@ -1,5 +1,6 @@
 """The nodes at which a graph decides which rows to keep, and copies of it that decide a little otherwise."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,14 +10,17 @@ from typing import Literal
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from ortops import ops
+from ortops.graph import constants
+from ortops.graph.conversion import inline_functions
+from ortops.graph.editing import Edit, Editor
 from ortops.graph.protos import all_nodes
-from ortops.optimizer import constants
-from ortops.shapes import infer_shapes
+from ortops.graph.values import Value
+from ortops.graph.walking import with_bodies
+from ortops.shapes import write_shapes
 
-SCORE_FACTORS, BOX_FACTORS = "ortops_score_factors", "ortops_box_factors"
+_FACTORS = SCORE_FACTORS, BOX_FACTORS = "ortops_score_factors", "ortops_box_factors"
 """The inputs that a nudged model gains. Each holds `PERIOD` numbers close to 1."""
 PERIOD = 4099  # A prime, so that no two boxes of a grid keep meeting the same factor.
 
@@ -84,61 +88,53 @@ class Decisions:
     def thresholds(self) -> dict[Threshold, list[str]]:
         """The names of the nodes that hold each."""
         found: dict[Threshold, list[str]] = {}
-        for setting in _settings(self._fresh_copy()):
+        for setting in _settings(Editor(self._typed)):
             found.setdefault(setting.threshold, []).append(_name(setting.node))
         return found
 
     @cached_property
     def rankings(self) -> list[str]:
         """The names of the nodes that `nudged` changes."""
-        return list(dict.fromkeys(_name(node) for node, _, _ in _ranked_inputs(self._fresh_copy())))
+        return list(dict.fromkeys(_name(node) for node, _ in _ranked_inputs(Editor(self._typed))))
 
     def shifted(self, threshold: Threshold, step: float) -> onnx.ModelProto:
-        model = self._fresh_copy()
+        editor = Editor(copy.deepcopy(self._typed))
         if threshold.value is not None:
             step = float(np.clip(threshold.value + step, 0, 1)) - threshold.value
-        for setting in [each for each in _settings(model) if each.threshold == threshold]:
+        for setting in [each for each in _settings(editor) if each.threshold == threshold]:
             node, place = setting.node, setting.place
             if isinstance(place, str):
                 node.attributes[place] = ir.AttrFloat32(place, (threshold.value or 0) + step)
             else:
-                by = _insert(node, "Constant", value=ir.tensor(np.array(step, setting.dtype)))
-                node.replace_input_with(place, _insert(node, "Add", node.inputs[place], by))
-        return _finished(model)
+                with editor.at(node) as g:
+                    by = g.constant(step, setting.dtype)
+                    _replace_inputs(g, {place: g.op("Add", node.inputs[place], by)})
+        editor.write_back()
+        return editor.proto
 
     def nudged(self) -> onnx.ModelProto:
         """Multiplies what enters each ranking by factors that the caller feeds."""
-        model = self._fresh_copy()
-        factors = {name: ir.val(name, ir.DataType.FLOAT, [PERIOD]) for name in (SCORE_FACTORS, BOX_FACTORS)}
-        model.graph.inputs.extend(factors.values())
-        for node, index, name in list(_ranked_inputs(model)):
-            values = node.inputs[index]
-            assert values is not None
-            period = _insert(node, "Constant", value=ir.tensor(np.array([PERIOD], np.int64)))
-            zero = _insert(node, "Constant", value=ir.tensor(np.array([0], np.int64)))
-            size = _insert(node, "Add", _insert(node, "Size", values), zero)
-            repeats = _insert(node, "Div", _insert(node, "Add", size, period), period)
-            flat = _insert(node, "Slice", _insert(node, "Tile", factors[name], repeats), zero, size)
-            shaped = _insert(node, "Reshape", flat, _insert(node, "Shape", values))
-            typed = _insert(node, "Cast", shaped, to=values.dtype or ir.DataType.FLOAT)
-            node.replace_input_with(index, _insert(node, "Mul", values, typed))
-        return _finished(model)
+        editor = Editor(copy.deepcopy(self._typed))
+        factors: dict[str, ir.Value] = {}
+        for node, places in list(_ranked_inputs(editor)):
+            with editor.at(node) as g:
+                factors = factors or {name: g.input(name, np.float32, [PERIOD]).ir_value for name in _FACTORS}
+                _replace_inputs(
+                    g, {i: _scaled(g, node.inputs[i], factors[name]) for i, name in places.items()}
+                )
+        editor.write_back()
+        return editor.proto
 
     @cached_property
     def _typed(self) -> onnx.ModelProto:
-        model = self._model
-        if model.functions:
-            model = ir.to_proto(InlinePass()(ir.from_proto(model)).model)
-        return infer_shapes(model)
-
-    def _fresh_copy(self) -> ir.Model:
-        model = ir.from_proto(self._typed)
-        constants.prepare(model)
+        model = copy.deepcopy(self._model)
+        inline_functions(model)
+        write_shapes(model)
         return model
 
 
-def _settings(model: ir.Model) -> Iterator[_Setting]:
-    for node in model.graph.all_nodes():
+def _settings(editor: Editor) -> Iterator[_Setting]:
+    for node in with_bodies(editor.graph):
         if suppression := ops.suppression_of(node.domain, node.op_type):
             for name in filter(None, [*suppression.score_thresholds, suppression.iou_threshold]):
                 kind: Literal["score", "iou"] = "iou" if name == suppression.iou_threshold else "score"
@@ -157,32 +153,34 @@ def _settings(model: ir.Model) -> Iterator[_Setting]:
                     yield _Setting(Threshold("score", known.item()), node, index, known.dtype)
 
 
-def _ranked_inputs(model: ir.Model) -> Iterator[tuple[ir.Node, int, str]]:
-    """Each float input whose order or overlaps decide, and the factors for it."""
-    for node in model.graph.all_nodes():
+def _ranked_inputs(editor: Editor) -> Iterator[tuple[ir.Node, dict[int, str]]]:
+    """The nodes at which an order or an overlap decides, and the factors for each such float input."""
+    for node in with_bodies(editor.graph):
         places: dict[int | None, str] = {0: SCORE_FACTORS} if node.op_type in _RANKINGS else {}
         if suppression := ops.suppression_of(node.domain, node.op_type):
-            places = {
-                suppression.input_index(suppression.scores): SCORE_FACTORS,
-                suppression.input_index(suppression.boxes): BOX_FACTORS,
-            }
-        for index, factors in places.items():
-            values = None if index is None else node.inputs[index]
-            if index is not None and values and (values.dtype or ir.DataType.FLOAT).is_floating_point():
-                yield node, index, factors
+            indices = map(suppression.input_index, (suppression.scores, suppression.boxes))
+            places = dict(zip(indices, _FACTORS, strict=True))
+        floats = {i: name for i, name in places.items() if i is not None and _float_type(node.inputs[i])}
+        if floats:
+            yield node, floats
 
 
-def _insert(before: ir.Node, op_type: str, *inputs: ir.Value | None, **attributes: object) -> ir.Value:
-    node = ir.node(op_type, inputs, attributes)  # type: ignore[arg-type]
-    node.outputs[0].name = f"ortops_rerun_{id(node)}"
-    before.prepend(node)
-    return node.outputs[0]
+def _float_type(value: ir.Value | None) -> np.dtype | None:
+    """An unknown type is taken for float32. If that is wrong, the copy will not load."""
+    kind = (value.dtype if value else None) or ir.DataType.FLOAT
+    return kind.numpy() if kind.is_floating_point() else None
 
 
-def _finished(model: ir.Model) -> onnx.ModelProto:
-    proto = ir.to_proto(model)
-    del proto.graph.value_info[:]
-    return proto
+def _scaled(g: Edit, values: ir.Value | None, factors: ir.Value) -> Value:
+    size = g.reshape(g.op("Size", values), [1])
+    repeated = g.op("Tile", factors, size / PERIOD + 1)
+    shaped = g.op("Reshape", g.slice(repeated, [0], [0], size), g.op("Shape", values))
+    return g.op("Mul", values, g.cast(shaped, _float_type(values)))
+
+
+def _replace_inputs(g: Edit, inputs: dict[int, Value]) -> None:
+    """For the edit's node alone. Other readers of the same values must not change."""
+    g.replace_root(g.copy(g.root, [inputs.get(index, old) for index, old in enumerate(g.root.inputs)]))
 
 
 def _name(node: ir.Node) -> str:

@@ -1,8 +1,7 @@
 """Running an ONNX model for its outputs, or for the values inside it."""
 
-import copy
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,13 +10,12 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from ortops.errors import OrtopsError, blaming
+from ortops.errors import OrtopsError
 from ortops.graph.files import PathLike, load_model
-from ortops.graph.weights import resolve_weight_links
-from ortops.runtime.session import InferenceSession
+from ortops.runtime.opening import open_session
 
 PROVIDERS = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_all_providers()}
-CPU = PROVIDERS["cpu"]
+CPU, CUDA = PROVIDERS["cpu"], PROVIDERS["cuda"]
 
 # The types that ONNX Runtime can hand to NumPy.
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -44,7 +42,16 @@ class OnnxModel(LoadsLazily):
     threads: ClassVar[int] = 0
     """For each session of this process; 0 leaves it to ONNX Runtime."""
 
-    def __init__(self, source: PathLike | onnx.ModelProto, provider: str | None = None) -> None:
+    def __init__(
+        self,
+        source: PathLike | onnx.ModelProto,
+        provider: str | None = None,
+        libraries: Sequence[PathLike] = (),
+        *,
+        is_reference: bool = False,
+        uses_tf32: bool = False,
+    ) -> None:
+        """A reference runs as its file says, and any other model as a session would rewrite it."""
         if not isinstance(source, str | os.PathLike | onnx.ModelProto):
             raise OrtopsError(f"a model must be a path or a ModelProto, got {type(source).__name__}")
         if provider and not find_provider(provider):
@@ -52,6 +59,12 @@ class OnnxModel(LoadsLazily):
         self.source = source if isinstance(source, onnx.ModelProto) else Path(source).absolute()
         self.name = f"model {source.graph.name!r}" if isinstance(source, onnx.ModelProto) else str(source)
         self.provider = provider and find_provider(provider)
+        self.libraries = [Path(library).absolute() for library in libraries]
+        self.is_reference, self.uses_tf32 = is_reference, uses_tf32
+
+    def reference(self, source: PathLike | onnx.ModelProto, provider: str = CPU) -> "OnnxModel":
+        """A model to compare this one with."""
+        return OnnxModel(source, provider, self.libraries, is_reference=True)
 
     @cached_property
     def proto(self) -> onnx.ModelProto:
@@ -60,7 +73,7 @@ class OnnxModel(LoadsLazily):
 
     @cached_property
     def session(self) -> ort.InferenceSession:
-        return self.open(self.source, ort.SessionOptions())
+        return self.open(self.source)
 
     @cached_property
     def output_names(self) -> list[str]:
@@ -88,30 +101,20 @@ class OnnxModel(LoadsLazily):
         # Declared shapes would be folded into `Shape` nodes, and a faulty model's can be wrong.
         del model.graph.value_info[:], model.graph.output[:]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed)
-        options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = False
-        # Otherwise a `Shape` may run last, and keep its input in memory.
-        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-        session = self.open(model, options)
+        session = self.open(model, node_by_node=True)
         numeric = [value.name for value in session.get_outputs() if value.type in _NUMERIC]
         return dict(zip(numeric, session.run(numeric, feeds), strict=True)) if numeric else {}
 
-    def open(self, model: Path | onnx.ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
+    def open(self, model: Path | onnx.ModelProto, *, node_by_node: bool = False) -> ort.InferenceSession:
         """A session for the source, or for a changed copy of `proto`."""
-        if isinstance(self.source, Path) and isinstance(model, onnx.ModelProto):
-            model = copy.deepcopy(model)
-            folder = str(resolve_weight_links(model, self.source))
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        # Two sessions take turns, and the idle one's threads must not spin meanwhile.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.intra_op_num_threads = self.threads
-        options.log_severity_level = 4  # Errors reach the caller as exceptions.
-        if self.provider and self.provider not in ort.get_available_providers():
-            raise OrtopsError(f"this ONNX Runtime has no {self.provider}")
-        with blaming(f"cannot load {self.name}"):
-            session = InferenceSession(model, options, [self.provider] if self.provider else None)
-        if self.provider and self.provider not in session.get_providers():
-            raise OrtopsError(f"{self.provider} is not usable here; `ortops doctor` says why")
-        session.disable_fallback()
-        return session
+        return open_session(
+            model,
+            self.name,
+            # Naming CUDA alone would turn TF32 on.
+            provider=(CUDA, {"use_tf32": int(self.uses_tf32)}) if self.provider == CUDA else self.provider,
+            threads=self.threads,
+            libraries=self.libraries,
+            optimize=not self.is_reference,
+            node_by_node=node_by_node,
+            read_from=self.source if isinstance(self.source, Path) else None,
+        )

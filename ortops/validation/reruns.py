@@ -104,7 +104,7 @@ class Reruns(LoadsLazily):
     def _run(self, key: object, build: Callable[[], onnx.ModelProto], feeds: Feeds) -> Outputs:
         if key not in self._sessions:
             self._sessions[key] = None  # So that a graph that cannot be loaded is tried only once.
-            self._sessions[key] = self.model.open(build(), ort.SessionOptions())
+            self._sessions[key] = self.model.open(build())
         if self._sessions[key] is None:
             raise OrtopsError("the changed model cannot be loaded")
         with blaming("the changed model failed"):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from ortops import ops
+from ortops.graph.protos import names_read
 from ortops.inputs import Feeds
 from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.tensors import describe_difference, relative_error
@@ -80,7 +81,7 @@ def trace(candidate: OnnxModel, feeds: Feeds, reference: Shown, input_name: str,
     span = _upstream([coarse.first.value], producers, taken - {coarse.first.value})
     if len(span) == 1:
         return coarse
-    sources = {name for value in span for name in _reads(producers[value]) if name in taken}
+    sources = {name for value in span for name in names_read(producers[value]) if name in taken}
     # What feeds the sources is not checked this time, so they keep their errors from the first pass.
     fine = compare(_smallest(span, sizes) | sources | {coarse.first.value}, cleared=sources)
     if not fine.first:
@@ -156,7 +157,7 @@ def _compare(
     first = next((layer for layer in layers if layer.value in suspects and layer.own_error > tolerance), None)
     if first is None:
         return Trace(input_name, tolerance, layers)
-    hidden = _upstream(list(_reads(producers[first.value])), producers, set(want))
+    hidden = _upstream(list(names_read(producers[first.value])), producers, set(want))
     unchecked = tuple(dict.fromkeys(_label(producers[name]) for name in hidden))
     difference = describe_difference(fed[first.value], want[first.value], first.own_error)
     return Trace(input_name, tolerance, layers, first, difference, unchecked)
@@ -182,15 +183,8 @@ def _upstream(start: list[str], producers: Mapping[str, onnx.NodeProto], barrier
     for name in queue:
         if name in producers and name not in barrier and name not in found:
             found[name] = None
-            queue.extend(_reads(producers[name]))
+            queue.extend(names_read(producers[name]))
     return list(found)
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _reads(inner)
 
 
 def _error(node: onnx.NodeProto, got: np.ndarray, want: np.ndarray) -> float:

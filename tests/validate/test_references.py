@@ -107,8 +107,10 @@ def test_a_provider_is_never_compared_with_itself():
 def test_a_provider_that_falls_back_to_the_cpu_is_refused(monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(
-        "ortops.validation.onnx_model.InferenceSession",
-        lambda model, options, providers: ortops.InferenceSession(model, options, ["CPUExecutionProvider"]),
+        "ortops.runtime.opening.InferenceSession",
+        lambda model, options, providers, **_: ortops.InferenceSession(
+            model, options, ["CPUExecutionProvider"]
+        ),
     )
     with pytest.raises(OrtopsError, match="CUDAExecutionProvider is not usable"):
         ortops.validate(difference(), "cpu", PAIR, provider="cuda")
@@ -116,9 +118,10 @@ def test_a_provider_that_falls_back_to_the_cpu_is_refused(monkeypatch):
 
 def test_another_provider_is_compared_and_traced(monkeypatch):
     class OnFaultyDevice(ortops.InferenceSession):
-        def __init__(self, model, options, providers):
-            self.chosen = providers
-            if providers == ["CUDAExecutionProvider"]:
+        def __init__(self, model, options, providers, **_):
+            self.chosen = ["CPUExecutionProvider"]
+            if providers == [("CUDAExecutionProvider", {"use_tf32": 0})]:
+                self.chosen = ["CUDAExecutionProvider"]
                 model = type(model).FromString(model.SerializeToString())
                 next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Abs"
             super().__init__(model, options, ["CPUExecutionProvider"])
@@ -129,7 +132,7 @@ def test_another_provider_is_compared_and_traced(monkeypatch):
     monkeypatch.setattr(
         onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"]
     )
-    monkeypatch.setattr("ortops.validation.onnx_model.InferenceSession", OnFaultyDevice)
+    monkeypatch.setattr("ortops.runtime.opening.InferenceSession", OnFaultyDevice)
     assert ortops.validate(detector(), "cpu", scenes(1), provider="cuda").trace.first.node == "relu1"
 
 

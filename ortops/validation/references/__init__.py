@@ -24,7 +24,7 @@ ReferenceLike = PathLike | onnx.ModelProto | Mapping[str, np.ndarray] | Callable
 
 def open_reference(reference: ReferenceLike, candidate: OnnxModel) -> Reference:
     if isinstance(reference, onnx.ModelProto):
-        return OtherOnnx(candidate, OnnxModel(reference, CPU))
+        return OtherOnnx(candidate, candidate.reference(reference))
     if isinstance(reference, Mapping):
         return Saved(candidate, dict(reference))
     if "torch" in sys.modules and isinstance(reference, sys.modules["torch"].nn.Module):
@@ -38,7 +38,7 @@ def open_reference(reference: ReferenceLike, candidate: OnnxModel) -> Reference:
     if isinstance(reference, str) and (provider := find_provider(reference)):
         if provider == candidate.session.get_providers()[0]:
             raise OrtopsError(f"the model itself runs on {provider}, so both sides would be the same")
-        return OtherOnnx(candidate, OnnxModel(candidate.source, provider))
+        return OtherOnnx(candidate, candidate.reference(candidate.source, provider))
     return _open_path(Path(reference), candidate)
 
 
@@ -57,4 +57,4 @@ def _open_path(path: Path, candidate: OnnxModel) -> Reference:
         return Saved(candidate, path)
     if path.is_dir():
         raise OrtopsError(f"{path} holds neither a Paddle inference model nor saved outputs")
-    return OtherOnnx(candidate, OnnxModel(path, CPU))
+    return OtherOnnx(candidate, candidate.reference(path))
