@@ -30,8 +30,8 @@ target_compile_options(settings INTERFACE
 
 file(GLOB host_sources CONFIGURE_DEPENDS csrc/ort/*.cc csrc/cpu/*.cc csrc/ops/*/rules.cc)
 file(GLOB generated_sources ${PROJECT_BINARY_DIR}/generated/*.cc)
-file(GLOB cpu_kernels CONFIGURE_DEPENDS csrc/ops/*/*cpu.cc)
-file(GLOB cuda_kernels CONFIGURE_DEPENDS csrc/cuda/*.cu csrc/ops/*/*.cu)
+file(GLOB cpu_kernels CONFIGURE_DEPENDS csrc/ops/*/cpu/*.cc)
+file(GLOB cuda_kernels CONFIGURE_DEPENDS csrc/cuda/*.cu csrc/ops/*/cuda/*.cu)
 
 add_library(host OBJECT ${host_sources} ${generated_sources})
 target_link_libraries(host PRIVATE settings)

@@ -3,7 +3,7 @@
 
 #include "ops/roi/geometry.h"
 
-namespace ortops {
+namespace ortops::roi {
 
 struct Problem {
   const float *x, *rois, *trans, *dy;  // Without `dy` this is the forward pass.
@@ -72,4 +72,4 @@ extern "C" cudaError_t NaivePooling(const Problem* p, cudaStream_t stream) {
   return cudaLaunchKernelEx(&config, p->dy ? Pool<true> : Pool<false>, *p);
 }
 
-}  // namespace ortops
+}  // namespace ortops::roi

@@ -7,7 +7,7 @@ import ast
 import itertools
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
@@ -100,7 +100,6 @@ class Generator:
         if self.operator.has_shape_rule:
             yield "  void ApplyShapeRule();"
         yield "};"
-        yield f"ORTOPS_DECLARE_KERNELS({self.name})"
 
     def member(self, spec: AttributeSpec) -> Iterator[str]:
         if spec.choices:
@@ -181,6 +180,10 @@ class Generator:
         yield "}"
 
 
+def within(namespace: str, lines: Iterable[str]) -> list[str]:
+    return [f"namespace {namespace} {{", *lines, "}"]
+
+
 def write(path: Path, includes: list[str], body: list[str]) -> None:
     lines = ["// Generated from ortops/ops. Do not edit.", "#pragma once" if path.suffix == ".h" else ""]
     lines += [*(f'#include "{name}"' for name in includes), "namespace ortops {", *body, "}", ""]
@@ -195,12 +198,17 @@ def main(folder: Path) -> None:
     families = sorted({operator.family() for operator in OPERATORS.values()})
     for family in families:
         members = [Generator(operator) for operator in OPERATORS.values() if operator.family() == family]
-        write(folder / f"{family}.h", ["core/operator.h"], [line for op in members for line in op.struct()])
+        structs = within(family, (line for op in members for line in op.struct()))
+        kernels = [f"ORTOPS_DECLARE_KERNELS({family}, {op.name})" for op in members]
+        write(folder / f"{family}.h", ["core/operator.h"], structs + kernels)
         parts = (part for op in members for part in (op.signature(), op.read_attributes(), op.check_shapes()))
-        write(folder / f"{family}.cc", [f"{family}.h", "core/checks.h"], [*itertools.chain(*parts)])
+        write(
+            folder / f"{family}.cc", [f"{family}.h", "core/checks.h"], within(family, itertools.chain(*parts))
+        )
+    qualified = (f"{operator.family()}::{name}" for name, operator in OPERATORS.items())
     domain = [
         f"constexpr const char* kDomain = {quote(DOMAIN)};",
-        f"using Operators = std::tuple<{', '.join(OPERATORS)}>;",
+        f"using Operators = std::tuple<{', '.join(qualified)}>;",
     ]
     write(folder / "operators.h", [f"{family}.h" for family in families], domain)
 

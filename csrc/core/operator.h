@@ -1,7 +1,8 @@
 // What the struct generated for each operator is made of.
 //
 // That struct holds a node's attributes, its tensors and the dimensions that its patterns name, all checked.
-// A kernel is `void Run(const Op&, Context&)` in the namespace of an instruction set or in `cuda`.
+// A kernel is `void Run(const Op&, Context&)` in `ortops::<family>::<device>`, where the device is an
+// instruction set or `cuda`.
 #pragma once
 
 #include <optional>
@@ -41,14 +42,22 @@ class Attributes {
   ~Attributes() = default;
 };
 
-#define ORTOPS_DECLARE_KERNEL(device, Op)   \
-  namespace device {                        \
-  void Run(const Op& op, Context& context); \
+// Lets a family's code for a device name the helpers of csrc/cpu or csrc/cuda, which are in
+// `ortops::<device>`, and makes the family's kernels overloads of `ortops::<device>::Run`, where the adapter
+// finds them.
+#define ORTOPS_DECLARE_KERNEL(device, family, Op) \
+  namespace device {}                             \
+  namespace family::device {                      \
+  using namespace ortops::device;                 \
+  void Run(const Op& op, Context& context);       \
+  }                                               \
+  namespace device {                              \
+  using family::device::Run;                      \
   }
-#define ORTOPS_DECLARE_KERNELS(Op)    \
-  ORTOPS_DECLARE_KERNEL(baseline, Op) \
-  ORTOPS_DECLARE_KERNEL(avx2, Op)     \
-  ORTOPS_DECLARE_KERNEL(avx512, Op)   \
-  ORTOPS_DECLARE_KERNEL(cuda, Op)
+#define ORTOPS_DECLARE_KERNELS(family, Op)    \
+  ORTOPS_DECLARE_KERNEL(baseline, family, Op) \
+  ORTOPS_DECLARE_KERNEL(avx2, family, Op)     \
+  ORTOPS_DECLARE_KERNEL(avx512, family, Op)   \
+  ORTOPS_DECLARE_KERNEL(cuda, family, Op)
 
 }  // namespace ortops

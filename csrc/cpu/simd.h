@@ -1,7 +1,7 @@
 // Highway, for the one instruction set that this file is being compiled for.
 //
-// CPU kernels live in `namespace ortops::ORTOPS_ISA`. They must not have globals that need initialising:
-// that code would run when the library loads, on any processor.
+// CPU kernels live in `namespace ortops::<family>::ORTOPS_ISA`. They must not have globals that need
+// initialising: that code would run when the library loads, on any processor.
 #pragma once
 
 #include <hwy/cache_control.h>

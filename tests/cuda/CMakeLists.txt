@@ -29,7 +29,7 @@ if(EMULATE)
     -Wno-unknown-pragmas -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr,pointer-overflow
     -fno-sanitize-recover=all)
 
-  file(GLOB kernels CONFIGURE_DEPENDS ${root}/csrc/cuda/*.cu ${root}/csrc/ops/*/*.cu)
+  file(GLOB kernels CONFIGURE_DEPENDS ${root}/csrc/cuda/*.cu ${root}/csrc/ops/*/cuda/*.cu)
   list(FILTER kernels EXCLUDE REGEX "/status.cu$")  # It only questions the driver.
   set_source_files_properties(${kernels} ${naive} PROPERTIES LANGUAGE CXX)
   add_library(emulated_kernels OBJECT ${kernels})
@@ -39,9 +39,9 @@ if(EMULATE)
 
   # The library again, with files that test_planted_faults.py has spoilt.
   set(planted ${PROJECT_BINARY_DIR}/planted)
-  set_source_files_properties(${planted}/ops/roi/max.cu PROPERTIES LANGUAGE CXX GENERATED ON)
-  add_library(planted MODULE EXCLUDE_FROM_ALL ${planted}/ops/roi/max.cu $<TARGET_OBJECTS:host>
-    "$<FILTER:$<TARGET_OBJECTS:emulated_kernels>,EXCLUDE,roi/max.cu>")
+  set_source_files_properties(${planted}/ops/roi/cuda/roi_pool.cu PROPERTIES LANGUAGE CXX GENERATED ON)
+  add_library(planted MODULE EXCLUDE_FROM_ALL ${planted}/ops/roi/cuda/roi_pool.cu
+    $<TARGET_OBJECTS:host> "$<FILTER:$<TARGET_OBJECTS:emulated_kernels>,EXCLUDE,roi/cuda/roi_pool.cu>")
   target_include_directories(planted BEFORE PRIVATE ${planted})
   target_link_libraries(planted PRIVATE device_code)
   set_target_properties(planted PROPERTIES OUTPUT_NAME ortops LIBRARY_OUTPUT_DIRECTORY ${planted})

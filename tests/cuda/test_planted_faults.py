@@ -25,9 +25,10 @@ CudaBackend().check(call("RoiPool", x=x, rois=np.float32([[0, 0, 3, 3]]), pooled
 def errors_with(right, wrong):
     """What a test of RoiPool prints when its kernel has `wrong` in place of `right`."""
     planted = Path(cuda.BUILD, "planted")
-    (planted / "ops/roi").mkdir(parents=True, exist_ok=True)
+    (planted / "ops/roi/cuda").mkdir(parents=True, exist_ok=True)
     sources = {
-        name: (ROOT / "csrc" / name).read_text() for name in ("ops/roi/max.cu", "ops/roi/cuda_tiles.h")
+        name: (ROOT / "csrc" / name).read_text()
+        for name in ("ops/roi/cuda/roi_pool.cu", "ops/roi/cuda/tiles.h")
     }
     assert sum(source.count(right) for source in sources.values()) == 1
     for name, source in sources.items():

@@ -8,7 +8,7 @@
 
 #include "core/host_device.h"
 
-namespace ortops {
+namespace ortops::detection {
 
 // A candidate's score above its position. Keys rise as scores fall, so no two tie; NaN comes first.
 using Key = uint64_t;
@@ -121,4 +121,4 @@ struct ProposalRule {
   }
 };
 
-}  // namespace ortops
+}  // namespace ortops::detection

@@ -1,8 +1,8 @@
 // The shapes that patterns cannot describe.
 #include "generated/detection.h"
 
-namespace ortops {
+namespace ortops::detection {
 
 void MultiClassNms::ApplyShapeRule() { counts.shape = {rois_num ? N : A}; }
 
-}  // namespace ortops
+}  // namespace ortops::detection

@@ -4,7 +4,7 @@
 #include "generated/detection.h"
 #include "ops/detection/geometry.h"
 
-namespace ortops {
+namespace ortops::detection {
 
 // No image has this many candidates.
 constexpr int kNoLimit = INT32_MAX;
@@ -57,4 +57,4 @@ inline BoxFormat FormatOf(const GreedyNms& op) {
   return op.box_format == GreedyNms::BoxFormat::kCenter ? BoxFormat::kCenter : BoxFormat::kOrdered;
 }
 
-}  // namespace ortops
+}  // namespace ortops::detection

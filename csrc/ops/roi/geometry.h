@@ -9,7 +9,7 @@
 
 #include "core/host_device.h"
 
-namespace ortops {
+namespace ortops::roi {
 
 // Gives `low` for NaN, so that the result can always become an index.
 ORTOPS_HD float Clamp(float value, float low, float high) { return value > low ? Lesser(value, high) : low; }
@@ -197,4 +197,4 @@ ORTOPS_HD int LevelOf(Box box, const float* level_areas, int levels, bool pixel_
   return level;
 }
 
-}  // namespace ortops
+}  // namespace ortops::roi

@@ -4,7 +4,7 @@
 
 #include "core/tensor.h"
 
-namespace ortops {
+namespace ortops::roi {
 
 // The limits of the other operators' maps: beyond them a float32 coordinate can round to outside the map.
 inline void CheckLevels(const std::vector<Tensor>& levels) {
@@ -16,4 +16,4 @@ inline void CheckLevels(const std::vector<Tensor>& levels) {
   }
 }
 
-}  // namespace ortops
+}  // namespace ortops::roi

@@ -7,7 +7,7 @@
 #include "core/strides.h"
 #include "generated/tensor.h"
 
-namespace ortops {
+namespace ortops::tensor {
 
 // Refuses an axis that is out of range or repeated.
 AxisSet ReducedAxes(const Dims& axes, int rank);
@@ -54,4 +54,4 @@ template <class T>
 constexpr T kHighest =
     std::is_integral_v<T> ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
 
-}  // namespace ortops
+}  // namespace ortops::tensor

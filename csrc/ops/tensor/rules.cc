@@ -6,7 +6,7 @@
 #include "ops/tensor/sampling.h"
 #include "ops/tensor/window.h"
 
-namespace ortops {
+namespace ortops::tensor {
 namespace {
 
 template <class Op>
@@ -124,4 +124,4 @@ ClassLayout::ClassLayout(const Dims& shape, int64_t axis) {
   inner = shape.Product(axis + 1, shape.size());
 }
 
-}  // namespace ortops
+}  // namespace ortops::tensor

@@ -9,7 +9,7 @@
 #include "core/host_device.h"
 #include "generated/tensor.h"
 
-namespace ortops {
+namespace ortops::tensor {
 
 constexpr uint64_t kCounterStep = 0x9e3779b97f4a7c15;
 constexpr uint64_t kFirstMultiplier = 0xbf58476d1ce4e5b9;
@@ -46,4 +46,4 @@ struct ClassLayout {
   int64_t outer, classes, inner;
 };
 
-}  // namespace ortops
+}  // namespace ortops::tensor

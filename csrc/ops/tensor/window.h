@@ -4,7 +4,7 @@
 #include "core/strides.h"
 #include "generated/tensor.h"
 
-namespace ortops {
+namespace ortops::tensor {
 
 struct Window {
   Dims shape, offsets;
@@ -22,4 +22,4 @@ struct WindowBytes {
   Strides strides;
 };
 
-}  // namespace ortops
+}  // namespace ortops::tensor
