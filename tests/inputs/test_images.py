@@ -30,3 +30,14 @@ def test_float_pixels_are_refused(tmp_path):
     Image.fromarray(GREY.astype(np.float32)).save(tmp_path / "a.tiff")
     with pytest.raises(OrtopsError, match="floating-point"):
         open_image(tmp_path / "a.tiff")
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA", "P"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_rotated_tiff_equals_the_rotated_png(tmp_path, mode, orientation):
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)).convert(mode)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    for name in ("a.tif", "a.png"):
+        picture.save(tmp_path / name, exif=exif)
+    np.testing.assert_array_equal(open_image(tmp_path / "a.tif"), open_image(tmp_path / "a.png"))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import typer
-from onnx import parser
+from onnx import helper, parser
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -98,3 +98,58 @@ def test_command_receives_inputs_and_preprocessing():
     arguments = ["--size", "4", "6", "--bgr", "--inputs", "a.jpg", "b.jpg", "c.jpg", "m.onnx"]
     assert CliRunner().invoke(app, spread_inputs(arguments)).exit_code == 0
     assert received == ["m.onnx", ["a.jpg", "b.jpg", "c.jpg"], Preprocessing(size=(4, 6), bgr=True)]
+
+
+@pytest.mark.parametrize(("fill", "level"), [(None, 114), (0, 0), (255, 255)])
+def test_a_letterbox_centres_the_picture(photo, fill, level):
+    [feeds] = read_inputs(model("uint8[8,8,3] x"), photo, Preprocessing(letterbox=True, fill=fill))
+    expected = np.pad(PIXELS, [(2, 2), (0, 0), (0, 0)], constant_values=level)
+    np.testing.assert_array_equal(feeds["x"], expected)
+
+
+def test_metadata_gives_the_size_and_the_letterbox(photo):
+    described = model("uint8[H,W,3] x")
+    helper.set_model_props(described, {"task": "detect", "imgsz": "[8, 8]"})
+    [boxed], [stretched] = (
+        read_inputs(described, photo, Preprocessing(letterbox=way)) for way in (None, False)
+    )
+    assert boxed["x"].shape == stretched["x"].shape == (8, 8, 3)
+    assert (boxed["x"][0] == 114).all() and not (stretched["x"][0] == 114).all()
+
+
+def test_a_fixed_batch_is_filled_with_images(tmp_path):
+    for level in (1, 2, 3):
+        Image.new("RGB", (2, 2), (level,) * 3).save(tmp_path / f"{level}.png")
+    batches = read_inputs(model("uint8[2,2,2,3] x"), tmp_path)
+    assert [feeds["x"][:, 0, 0, 0].tolist() for feeds in batches] == [[1, 2], [3, 3]]
+
+
+def test_an_npy_file_feeds_the_only_input(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(3.0))
+    [feeds] = read_inputs(model("float[3] x"), tmp_path)
+    assert feeds["x"].tolist() == [0, 1, 2]
+    np.save(tmp_path / "a.npy", np.array([{}]), allow_pickle=True)
+    with pytest.raises(OrtopsError, match="cannot read"):
+        list(read_inputs(model("float[1] x"), tmp_path))
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name in ("inputs", "elsewhere"):
+        (tmp_path / name).mkdir()
+        Image.fromarray(PIXELS).save(tmp_path / name / f"{name}.png")
+    (tmp_path / "inputs/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "inputs/loop").symlink_to(tmp_path / "inputs")
+    assert sorted(path.name for path in find_sources(tmp_path / "inputs")) == ["elsewhere.png", "inputs.png"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "message"),
+    [
+        ("uint8[H,W,3] x", Preprocessing(mean=(1, 1, 1)), "mean has no effect"),
+        ("float[1,3,H,W] x", Preprocessing(letterbox=True), "letterbox has no effect"),
+        ("float[1,3,8,8] x", Preprocessing(fill=3), "fill has no effect"),
+    ],
+)
+def test_an_option_without_effect_is_refused(photo, inputs, options, message):
+    with pytest.raises(OrtopsError, match=message):
+        read_inputs(model(inputs), photo, options)

@@ -29,6 +29,7 @@ def list_columns(
     rows: np.ndarray, coefficients: int, may_lack_labels: bool, metadata: Metadata
 ) -> Iterator[Columns]:
     """For `[rows, columns]` with one score in each row."""
+    rows = rows[rows.any(axis=1)]  # Padding fits every order, and would make the only real row a stray.
     forms = [form for form in _LISTS if len(form) == rows.shape[1]]
     if rows.shape[1] > 6:
         is_real = rows[:, 4] > 0
