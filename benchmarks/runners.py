@@ -42,7 +42,7 @@ def in_onnxruntime(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = ortops.InferenceSession(
-        onnx_model(nodes, inputs, outputs, constants), options, ["CPUExecutionProvider"]
+        onnx_model(nodes, inputs, outputs, constants), options, ["CPUExecutionProvider"], optimize=False
     )
     return lambda: session.run(None, inputs)
 

@@ -12,7 +12,7 @@ from ortops.runtime.library import get_library_path
 
 if TYPE_CHECKING:
     from ortops import exporters, models, ops, reference, torch
-    from ortops.optimizer import optimize
+    from ortops.optimizer.pipeline import optimize
     from ortops.quantization import quantize
     from ortops.runtime.session import InferenceSession
     from ortops.shapes import infer_shapes, register_schemas
@@ -25,7 +25,7 @@ _SUBMODULES = ("exporters", "models", "ops", "reference", "torch")
 _HOMES = {
     "InferenceSession": "runtime.session",
     "infer_shapes": "shapes",
-    "optimize": "optimizer",
+    "optimize": "optimizer.pipeline",
     "quantize": "quantization",
     "register_schemas": "shapes",
     "validate": "validation",

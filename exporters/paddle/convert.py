@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from ortops.errors import OrtopsError
 from ortops.exporters.paddle import control_flow, registry
 from ortops.exporters.paddle.control_flow import Variable
 from ortops.exporters.paddle.graph import Graph
-from ortops.exporters.paddle.values import Call, Type, Value
+from ortops.exporters.paddle.values import Call, Type, Value, note_origin
 from ortops.paddle_format.program import (
     COPY,
     IF,
@@ -46,10 +46,10 @@ class Converter:
         self._visited = itertools.count()
         self._unrolled = itertools.count()
 
-    def convert(self, weights: dict[str, np.ndarray]) -> onnx.GraphProto:
+    def convert(self, weights: dict[str, np.ndarray]) -> ir.Model:
         g, program = self._g, self._program
         scope: Scope = ChainMap()
-        inputs = self._add_inputs(scope)
+        g.inputs = self._add_inputs(scope)
         names = [g.reserve(name) for name, _ in program.outputs]
         for name, variable in program.parameters.items():
             scope[variable] = g.constant(weights[name], name=name)
@@ -71,13 +71,14 @@ class Converter:
                 names.append(g.reserve(f"{name}.rois_num"))
                 outputs.append(g.rows_per_image[output.shape[0]])
         g.label = "model"
-        graph = g.finish(inputs, outputs, names)
-        for info in (*graph.input, *graph.output):
-            stem = re.sub(r"\W|^(?=\d)", "_", info.name, flags=re.ASCII)
-            for axis, dim in enumerate(info.type.tensor_type.shape.dim):
-                if not dim.HasField("dim_value"):
-                    dim.dim_param = g.reserve(f"{stem}_dim{axis}")
-        return graph
+        model = g.model(dict(zip(names, outputs, strict=True)))
+        for value in (*model.graph.inputs, *model.graph.outputs):
+            stem = re.sub(r"\W|^(?=\d)", "_", str(value.name), flags=re.ASCII)
+            sizes = enumerate(value.shape or ())
+            value.shape = ir.Shape(
+                size if isinstance(size, int) else g.reserve(f"{stem}_dim{axis}") for axis, size in sizes
+            )
+        return model
 
     def _add_inputs(self, scope: Scope) -> list[Value]:
         g, inputs, counts = self._g, [], []
@@ -165,7 +166,7 @@ class Converter:
         call = Call(translation.function, dict(list(bound.arguments.items())[1:]))
         for name, variable in _named(targets, returned if isinstance(returned, tuple) else (returned,)):
             for value in variable if isinstance(variable, list) else filter(None, [variable]):
-                value.origin = value.origin or call
+                note_origin(value, call)
             scope[name] = self._as_declared(name, variable)
 
     def _as_declared(self, name: str, variable: Variable) -> Variable:

@@ -10,16 +10,16 @@ from typing import Any
 import onnx
 import sympy
 import torch
-from onnx_ir import ExternalTensor
 from onnx_ir.passes.common import NameFixPass
 from torch._guards import detect_fake_mode
 from torch.utils import _pytree as pytree
 
 from ortops.errors import OrtopsError
-from ortops.exporters.finishing import LARGEST_SMALL_CONSTANT, PENDING, finish
+from ortops.exporters.finishing import finish
 from ortops.exporters.torch.conversion import convert
 from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE
 from ortops.graph.files import PathLike, save_model
+from ortops.optimizer.options import Options
 
 Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
@@ -67,8 +67,9 @@ def export(
     _name_sizes(program, axes or {})
     if not options.get("output_names"):
         _name_outputs(program)
-    weights, optimizing = _take_weights(program), options.get("optimize", True)
-    model = finish(program.model_proto, lambda name: weights.pop(name).tobytes(), optimizing=optimizing)
+    model = finish(
+        program.model, Options(opset=options.get("opset_version")), speeding=options.get("optimize", True)
+    )
     if f is not None:
         save_model(model, f, external_weights=external_data)
         onnx.load_external_data_for_model(model, os.fspath(Path(f).parent))  # Saving may move weights out.
@@ -142,14 +143,3 @@ def _name_outputs(program: Any) -> None:
         if output.producer() is not None:
             output.name = f"{name}_out" if name in taken else name
     NameFixPass()(program.model)
-
-
-def _take_weights(program: Any) -> dict[str, Any]:
-    weights = {}
-    for name, value in program.model.graph.initializers.items():
-        if (tensor := value.const_value).size > LARGEST_SMALL_CONSTANT:
-            weights[name] = tensor
-            value.const_value = ExternalTensor(
-                PENDING, None, None, tensor.dtype, shape=tensor.shape, name=name
-            )
-    return weights

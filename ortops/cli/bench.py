@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ortops.cli.input_options import OptionalInputs, with_preprocessing
+from ortops.cli.model_options import Libraries
 
 if TYPE_CHECKING:
     from ortops.inputs import Preprocessing
@@ -20,6 +21,10 @@ def bench(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
     inputs: OptionalInputs = None,
     threads: Threads = 0,
+    optimize: Annotated[
+        bool, typer.Option(help="Rewrite the model for the device, as a session does.")
+    ] = True,
+    libraries: Libraries = None,
     *,
     preprocessing: "Preprocessing",
 ) -> None:
@@ -37,8 +42,9 @@ def bench(
         feeds = next(read_inputs(proto, inputs, preprocessing))
     else:
         feeds = timing.random_feeds(InputReader(proto, preprocessing))
-    profile = timing.profile(model, feeds, threads)
-    [seconds] = timing.run_times([model], feeds, threads)
+    timed = timing.Timed(model, threads, optimize, libraries or ())
+    profile = timing.profile(timed, feeds)
+    [seconds] = timing.run_times([timed], feeds)
 
     numbers = (Column(title, justify="right") for title in ("calls", "ms", "share"))
     table = Table("operator", *numbers, box=None, pad_edge=False)

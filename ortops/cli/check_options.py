@@ -52,6 +52,7 @@ class Check:
         *,
         precision: str = "float32",
         name: Path | None = None,
+        libraries: list[Path] | None = None,
     ) -> "Report":
         """Compares, prints and writes the page. `name` is that which a model in a temporary file will get."""
         from ortops import validation
@@ -63,6 +64,7 @@ class Check:
             inputs,
             preprocessing=preprocessing,
             tolerances=tolerances,
+            libraries=libraries or (),
             progress=True,
             **self.arguments,
         )

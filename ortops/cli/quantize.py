@@ -7,6 +7,7 @@ import typer
 
 from ortops.cli.check_options import EXIT_STATUS, Check, with_check
 from ortops.cli.input_options import Inputs, with_preprocessing
+from ortops.cli.model_options import Libraries, libraries_needed
 
 if TYPE_CHECKING:
     from ortops.inputs import Preprocessing
@@ -24,6 +25,7 @@ def quantize(
     full_range: Annotated[
         bool, typer.Option("--full-range", help="8-bit weights, not 7. Unsafe on x86 without VNNI.")
     ] = False,
+    libraries: Libraries = None,
     *,
     preprocessing: "Preprocessing",
     check: Check,
@@ -40,14 +42,22 @@ def quantize(
 
     check_output(output, model, weight_files(load_model(model, weights=False)), inputs)
     result = ortops.quantize(
-        model, inputs, preprocessing=preprocessing, exclude=exclude or (), full_range=full_range
+        model,
+        inputs,
+        preprocessing=preprocessing,
+        exclude=exclude or (),
+        full_range=full_range,
+        libraries=libraries or (),
     )
+    needs = libraries_needed(result)
     with saving(result, output) as draft:
         del result
-        report = check.run(draft, model, inputs, preprocessing, precision="int8", name=output)
+        report = check.run(
+            draft, model, inputs, preprocessing, precision="int8", name=output, libraries=libraries
+        )
         status = 0 if report.verdict == "nothing compared" else EXIT_STATUS[report.verdict]
         if status and is_same_file(output, model):
             typer.echo("nothing was written", err=True)
             raise typer.Exit(status)
-    check.tell(f"Wrote {output}")
+    check.tell(f"wrote {output}\n{needs}")
     raise typer.Exit(status)

@@ -7,6 +7,7 @@ import typer
 
 from ortops.cli.check_options import EXIT_STATUS, Check, with_check
 from ortops.cli.input_options import OptionalInputs, with_preprocessing
+from ortops.cli.model_options import Libraries
 from ortops.errors import OrtopsError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def validate(
         ),
     ],
     inputs: OptionalInputs = None,
+    libraries: Libraries = None,
     *,
     preprocessing: "Preprocessing",
     check: Check,
@@ -37,5 +39,5 @@ def validate(
     """
     if not (inputs or against.lower().endswith(".npz")):
         raise OrtopsError("give --inputs: images, .npz or .npy files, or folders of them")
-    report = check.run(model, against, inputs or against, preprocessing)
+    report = check.run(model, against, inputs or against, preprocessing, libraries=libraries)
     raise typer.Exit(EXIT_STATUS[report.verdict])

@@ -77,6 +77,11 @@ def _converted(node: ir.Node, edit: Edit, source: int) -> list[Value]:
         return [edit.constant(tensor.numpy())]
     if bodies(node):
         raise Unsupported(f"{node.op_type} means something else in opset {edit.opset}")
+    return respelled(edit, call_of(node, edit), source)
+
+
+def call_of(node: ir.Node, edit: Edit) -> Call:
+    """A standard node of the model, as a builder takes it."""
     inputs = [None if value is None else edit.tensor(value) for value in node.inputs]
     attributes = {name: plain(ir.serde.serialize_attribute(each)) for name, each in node.attributes.items()}
     outputs = list(node.outputs)
@@ -84,7 +89,7 @@ def _converted(node: ir.Node, edit: Edit, source: int) -> list[Value]:
         outputs[-1].uses() or outputs[-1].is_graph_output() or node.op_type in _COUNTED
     ):
         outputs.pop()
-    return respelled(edit, Call(node.op_type, inputs, attributes, len(outputs)), source)
+    return Call(node.op_type, inputs, attributes, len(outputs))
 
 
 def _refusal(opset: int, problems: list[Unsupported]) -> Unsupported:

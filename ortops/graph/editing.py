@@ -41,6 +41,7 @@ class Edit(Builder):
         self.root = root
         self.label = next(filter(None, (value.name for value in root.outputs)), root.op_type)
         self._replacements: dict[ir.Value, Value] = {}
+        self._inputs_set: dict[int, Value] = {}
         self._absorbed: list[ir.Node] = []
 
     def constant(self, content: npt.ArrayLike, dtype: npt.DTypeLike | None = None, name: str = "") -> Value:
@@ -62,6 +63,10 @@ class Edit(Builder):
         expect(old.graph is self.root.graph)
         self._replacements[old] = self.tensor(new)
 
+    def set_input(self, index: int, new: Value | ir.Value) -> None:
+        """The root will read `new` in the place of one of its inputs."""
+        self._inputs_set[index] = self.tensor(new)
+
     def replace_root(self, results: "Results") -> None:
         """Replaces the root's first output, or as many as there are results. None skips one."""
         for old, new in zip(
@@ -75,27 +80,32 @@ class Edit(Builder):
         assert graph is not None
         fresh = {value for node in self.block.nodes for value in node.outputs}
         pairs = [(old, self._heir(old, new, fresh)) for old, new in self._replacements.items()]
-        nodes = self._needed([*(new for _, new in pairs), *(value.ir_value for value in must_keep)])
-        constants = {*self._keep_only(nodes), *(new for _, new in pairs if new in self._constants)}
+        wanted = [new for _, new in pairs] + [
+            each.ir_value for each in (*self._inputs_set.values(), *must_keep)
+        ]
+        nodes = self._needed(wanted)
+        constants = self._keep_only(nodes, wanted)
         added = set(with_bodies(nodes))
         useless = _useless_without(dict(pairs), added)
         expect(useless.issuperset(self._absorbed))
-        for constant in filter(constants.__contains__, self._constants):
-            if graph is main and has_free_initializers:
+        if graph is main and has_free_initializers:
+            for constant in constants:
                 graph.register_initializer(constant)
-            else:  # ONNX's shape inference would not see an outer graph's initializer.
-                value = [ir.AttrTensor("value", constant.const_value)]  # type: ignore[arg-type]
-                nodes.insert(
-                    0,
-                    ir.Node(
-                        "", "Constant", [], value, outputs=[constant], version=self.opset, name=constant.name
-                    ),
-                )
+        else:  # ONNX's shape inference would not see an outer graph's initializer.
+            nodes[:0] = map(self._constant_node, constants)
         graph.insert_before(self.root, nodes)
         main.inputs.extend(value.ir_value for value in self.inputs)
         for old, new in pairs:
             self._swap(old, new, added)
+        for index, value in self._inputs_set.items():
+            earlier = self.root.inputs[index]
+            self.root.replace_input_with(index, value.ir_value)
+            _drop_unread([earlier])
         _remove(useless)
+
+    def _constant_node(self, constant: ir.Value) -> ir.Node:
+        attributes = {"value": constant.const_value}
+        return ir.node("Constant", [], attributes, outputs=[constant], version=self.opset, name=constant.name)
 
     def _heir(self, old: ir.Value, new: Value, fresh: set[ir.Value]) -> ir.Value:
         """An output of the graph must hand on its name, which only a new node's result can take, and once."""
@@ -285,7 +295,12 @@ def _remove(nodes: set[ir.Node]) -> None:
         node.resize_inputs(0)
         assert node.graph is not None
         node.graph.remove(node)
-    for value in operands:
+    _drop_unread(operands)
+
+
+def _drop_unread(values: Iterable[ir.Value | None]) -> None:
+    """Removes those that are initializers which nothing reads any more."""
+    for value in filter(None, values):
         is_needed = value.uses() or value.is_graph_input() or value.is_graph_output()
         if value.is_initializer() and not is_needed:
             assert value.graph is not None and value.name

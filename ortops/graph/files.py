@@ -20,7 +20,6 @@ PathLike = str | os.PathLike[str]
 Message = TypeVar("Message", onnx.ModelProto, onnx.GraphProto)
 
 _LARGEST_GRAPH = 2**31 - 2**20  # Protobuf's limit, less room for the model's other fields.
-_GRAPH_TAG = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2
 _SMALLEST_EXTERNAL_WEIGHTS = 1024
 
 
@@ -106,7 +105,7 @@ def save_model(model: onnx.ModelProto, path: PathLike, *, external_weights: bool
 def saving(model: onnx.ModelProto, path: PathLike, *, external_weights: bool = False) -> Iterator[Path]:
     """`save_model` that first yields the complete model at a temporary path. An exception discards it."""
     check_model_target(path)
-    nodes = _without(model.graph, "initializer")
+    nodes = without(model.graph, "initializer")
     length = nodes.ByteSize() + sum(_holding(tensor).ByteSize() for tensor in model.graph.initializer)
     with replacing(path) as draft:
         if external_weights or length > _LARGEST_GRAPH:
@@ -128,14 +127,20 @@ def _write_with_external_weights(model: onnx.ModelProto, path: Path, location: s
 def _write_whole(model: onnx.ModelProto, nodes: onnx.GraphProto, length: int, path: Path) -> None:
     # Serializing it whole would take twice its size again. Joined messages merge, so the graph can
     # be its parts, one weight at a time, behind their total length.
-    varint = [length >> shift & 127 | 128 for shift in range(0, 28, 7)] + [length >> 28]
     with path.open("wb") as file:
-        file.write(_without(model, "graph").SerializeToString() + bytes([_GRAPH_TAG, *varint]))
+        file.write(
+            without(model, "graph").SerializeToString() + field_header(model.GRAPH_FIELD_NUMBER, length)
+        )
         file.write(nodes.SerializeToString())
         file.writelines(_holding(tensor).SerializeToString() for tensor in model.graph.initializer)
 
 
-def _without(message: Message, name: str) -> Message:
+def field_header(number: int, length: int) -> bytes:
+    """What precedes the body of a protobuf field whose number is below 16: its tag and its length."""
+    return bytes([number << 3 | 2, *(length >> shift & 127 | 128 for shift in range(0, 28, 7)), length >> 28])
+
+
+def without(message: Message, name: str) -> Message:
     return type(message)(**{field.name: value for field, value in message.ListFields() if field.name != name})
 
 

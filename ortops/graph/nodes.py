@@ -285,13 +285,13 @@ class NodeBuilder:
                 nodes.append(node)
         return nodes[::-1]
 
-    def _keep_only(self, nodes: Iterable[ir.Node]) -> list[ir.Value]:
+    def _keep_only(self, nodes: Iterable[ir.Node], wanted: Sequence[ir.Value] = ()) -> list[ir.Value]:
         """Makes every other new node let go of its inputs, and gives the constants that are still read."""
         kept = set(with_bodies(nodes))
         for node in self._nodes:
             if node not in kept:
                 node.resize_inputs(0)
-        return [constant for constant in self._constants if constant.uses()]
+        return [constant for constant in self._constants if constant.uses() or constant in wanted]
 
 
 def _trimmed(values: Sequence[Value | None]) -> Sequence[Value | None]:

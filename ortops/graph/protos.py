@@ -13,9 +13,9 @@ NO_NAMES = ("", "?", "*", "-1", "None")
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """Every node, those in subgraphs and in the model's functions included."""
-    yield from _with_subgraphs(model.graph.node)
+    yield from with_subgraphs(model.graph.node)
     for function in model.functions:
-        yield from _with_subgraphs(function.node)
+        yield from with_subgraphs(function.node)
 
 
 def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
@@ -27,16 +27,16 @@ def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:
     """The inputs of a node, and of all nodes inside it."""
-    for each in _with_subgraphs([node]):
+    for each in with_subgraphs([node]):
         yield from each.input
 
 
-def _with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _with_subgraphs(attribute.g.node)
+                yield from with_subgraphs(attribute.g.node)
 
 
 def kind_of(domain: str, op_type: str) -> str:
@@ -53,7 +53,7 @@ def check_nodes(model: onnx.ModelProto) -> None:
     """Refuses a standard node with the wrong number of inputs, or with attributes that it cannot have."""
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": (opset := opset_of(model))}
-    for node in _with_subgraphs(model.graph.node):
+    for node in with_subgraphs(model.graph.node):
         is_plain = node.op_type != "Constant" and not any(each.HasField("g") for each in node.attribute)
         if is_plain and not node.domain and onnx.defs.has(node.op_type, opset):
             try:

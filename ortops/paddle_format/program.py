@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ortops.errors import OrtopsError
+from ortops.errors import OrtopsError, Unsupported
 
 # Operators that the readers make themselves. IF has two blocks and WHILE one; both read a "Condition".
 COPY, IF, WHILE, NEW_ARRAY = "<copy>", "<if>", "<while>", "<array>"
@@ -30,10 +30,6 @@ _LEGACY_TYPES = {
     21: "int8",
 }
 _OTHER_TYPES: dict[int | str, str] = {22: "bfloat16", 23: "complex64", 24: "complex128"}
-
-
-class Unsupported(OrtopsError):
-    """Raised by a translation for whatever it cannot convert exactly."""
 
 
 def element_type(code: int | str) -> np.dtype:

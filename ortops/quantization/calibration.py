@@ -6,26 +6,35 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper
-from onnxruntime import GraphOptimizationLevel
+import onnx_ir as ir
 
 from ortops.errors import OrtopsError, blaming
-from ortops.graph.files import save_model
+from ortops.graph.editing import Editor
+from ortops.graph.files import PathLike, save_model
+from ortops.graph.values import Value
 from ortops.inputs import Feeds
-from ortops.quantization.preparation import open_session
 from ortops.quantization.qdq import Ranges, activations_read
-
-_PROBES = ("ReduceMin", "ReduceMax")
+from ortops.runtime.opening import open_session
+from ortops.runtime.session import CPU
 
 
 def calibrate(
-    model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], samples: Iterable[Feeds], folder: Path
+    model: onnx.ModelProto,
+    path: Path,
+    nodes: Sequence[ir.Node],
+    samples: Iterable[Feeds],
+    libraries: Sequence[PathLike],
 ) -> Ranges:
-    """The range of each tensor that `nodes` read or write. The model's weights are in `folder`."""
-    owners = {name: node for node in reversed(nodes) for name in (node.output[0], *activations_read(node))}
-    save_model(_probed(model, set(owners)), folder / "probed.onnx")
-    session = open_session(folder / "probed.onnx", "the model", GraphOptimizationLevel.ORT_DISABLE_ALL)
-    outputs = [f"{name}/{probe}" for name in owners for probe in _PROBES]
+    """The range of each tensor that `nodes` read or write. The model's weights are beside `path`."""
+    owners = {
+        str(value.name): node
+        for node in reversed(nodes)
+        for value in (node.outputs[0], *activations_read(node))
+    }
+    probed = copy.deepcopy(model)
+    outputs = _add_probes(probed, list(owners))
+    save_model(probed, path := path.with_name("probed.onnx"))
+    session = open_session(path, "the model", provider=CPU, libraries=libraries, node_by_node=True)
     lows, highs, count = np.full(len(owners), np.inf), np.full(len(owners), -np.inf), 0
     for count, feeds in enumerate(samples, 1):
         with blaming(f"the model failed on calibration input {count}"):
@@ -44,19 +53,15 @@ def calibrate(
     return ranges
 
 
-def _probed(model: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
-    """A copy that also gives the extremes of these tensors. They come early, so a tensor is soon freed."""
-    probed = copy.deepcopy(model)
-    graph = probed.graph
-    del graph.node[:]
-
-    def probe(values: Iterable[str]) -> None:
-        for name in filter(names.__contains__, values):
-            graph.node.extend(helper.make_node(kind, [name], [f"{name}/{kind}"]) for kind in _PROBES)
-            graph.output.extend(helper.make_empty_tensor_value_info(f"{name}/{kind}") for kind in _PROBES)
-
-    probe([value.name for value in graph.input] + [tensor.name for tensor in graph.initializer])
-    for node in model.graph.node:
-        graph.node.append(node)
-        probe(node.output)
-    return probed
+def _add_probes(model: onnx.ModelProto, names: list[str]) -> list[str]:
+    """Gives the outputs that hold each tensor's least and greatest value."""
+    editor, outputs = Editor(model), list[str]()
+    values = ir.convenience.create_value_mapping(editor.graph, include_subgraphs=False)
+    for value in map(values.__getitem__, names):
+        probes: list[Value] = []
+        # At its producer, so that they run next and the tensor is soon freed.
+        with editor.at(value.producer() or editor.graph[0], probes) as g:
+            probes += [g.op(kind, value) for kind in ("ReduceMin", "ReduceMax")]
+        outputs += [probe.name for probe in probes]
+    editor.write_back()
+    return outputs

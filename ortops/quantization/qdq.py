@@ -4,23 +4,22 @@ The scheme is that of its static quantizer. That one takes quadratic time, overl
 Relu or a Clip even where the quantizer after it does not do the same job.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+import onnx_ir as ir
 
-from ortops.graph.protos import all_nodes
+from ortops.graph.editing import Edit, Editor
+from ortops.graph.values import Value
 
 Ranges = Mapping[str, tuple[float, float]]
 
 _TINY = np.finfo(np.float32).tiny
 # Half of int32, which leaves room for the products that are added to it.
 _LARGEST_BIAS = 2**30
+_FIRST_PER_CHANNEL_OPSET = 13
 
 
 class Grid(NamedTuple):
@@ -30,128 +29,86 @@ class Grid(NamedTuple):
     zero_point: np.ndarray
 
 
-@dataclass(frozen=True)
-class Weights:
-    """Where the float weights are, and how they become int8."""
-
-    folder: Path
-    highest_level: int
-    per_channel: bool
+def activations_read(node: ir.Node) -> list[ir.Value]:
+    inputs = node.inputs if node.op_type in ("Add", "Concat") else node.inputs[:1]
+    return [value for value in inputs if value is not None]
 
 
-def activations_read(node: onnx.NodeProto) -> list[str]:
-    return list(node.input if node.op_type in ("Add", "Concat") else node.input[:1])
+def insert_quantizers(editor: Editor, nodes: Sequence[ir.Node], ranges: Ranges, highest_level: int) -> None:
+    """`ranges` are those of all activations that `nodes` read or write, and weights reach `highest_level`."""
+    grids: dict[ir.Value | None, Grid] = {}  # Those of the tensors that have been rounded.
+    rounded: dict[ir.Value, ir.Value] = {}
+    convolutions: dict[ir.Value | None, list[ir.Node]] = defaultdict(list)  # By their weights.
 
+    def round_to(g: Edit, value: ir.Value, grid: Grid) -> Value:
+        result = _dequantized(g, g.op("QuantizeLinear", value, *grid), grid)
+        grids[result.ir_value] = grid
+        return result
 
-def insert_quantizers(model: onnx.ModelProto, chosen: set[str], ranges: Ranges, weights: Weights) -> None:
-    """`chosen` holds the first output of each node to quantize, and `ranges` those of all their tensors."""
-    writer = _Writer(model.graph, ranges, weights)
-    for node in _without_implied_activations(model, chosen, ranges):
-        if node.output and node.output[0] in chosen:
-            writer.add_quantized(node)
-        else:
-            writer.nodes.append(node)
-    nodes = [*writer.quantize_parameters(), *writer.nodes]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    readers = _readers(model)
-    needed = [tensor for tensor in model.graph.initializer if readers[tensor.name]]
-    del model.graph.initializer[:]
-    model.graph.initializer.extend(needed)
-
-
-def _readers(model: onnx.ModelProto) -> Counter[str]:
-    """How often each value is used, in subgraphs and as an output too."""
-    nodes = list(all_nodes(model))
-    graphs = [model.graph, *(attribute.g for node in nodes for attribute in node.attribute)]
-    outputs = Counter(value.name for graph in graphs for value in graph.output)
-    return outputs + Counter(name for node in nodes for name in node.input)
-
-
-def _without_implied_activations(
-    model: onnx.ModelProto, chosen: set[str], ranges: Ranges
-) -> list[onnx.NodeProto]:
-    """Leaves out each Relu and Clip whose work is done by the limits of its output's quantizer."""
-    readers, constants = _readers(model), {"", *(tensor.name for tensor in model.graph.initializer)}
-    kept, rescaling = [], dict[str, onnx.NodeProto]()
-    for node in model.graph.node:
-        is_chosen = bool(node.output) and node.output[0] in chosen
-        if is_chosen and node.op_type in ("Relu", "Clip") and node.input[0] in rescaling:
-            low, high = ranges[node.output[0]]
-            # A quantizer's range includes 0, which a Clip's need not.
-            is_implied = node.op_type == "Relu" or (low <= 0 < high and constants.issuperset(node.input[1:]))
-            if is_implied and readers[node.input[0]] == 1:
-                rescaling[node.input[0]].output[0] = node.output[0]
-                continue
-        if is_chosen and node.op_type in ("Conv", "Add", "Concat"):
-            rescaling[node.output[0]] = node
-        kept.append(node)
-    return kept
-
-
-class _Writer:
-    def __init__(self, graph: onnx.GraphProto, ranges: Ranges, weights: Weights) -> None:
-        self.graph, self.ranges, self.weights = graph, ranges, weights
-        self.nodes: list[onnx.NodeProto] = []
-        self.floats = {tensor.name: tensor for tensor in graph.initializer}
-        self.grids: dict[str, Grid] = {}
-        self.convolutions: dict[str, list[onnx.NodeProto]] = defaultdict(list)  # By their weights.
-
-    def add_quantized(self, node: onnx.NodeProto) -> None:
-        for index, name in enumerate(activations_read(node)):
-            # The other readers of a float node's result keep its exact values.
-            if name not in self.grids:
-                node.input[index] = f"{name}/rounded"
-                if node.input[index] not in self.grids:
-                    self._add_pair(name, node.input[index], _grid(*self.ranges[name]))
-        result, node.output[0] = node.output[0], f"{node.output[0]}/exact"
-        self.nodes.append(node)
-        if node.op_type == "Conv":
-            self.convolutions[node.input[1]].append(node)
+    implied = _implied_activations(nodes, ranges)
+    for node in (node for node in nodes if node not in implied):
+        with editor.at(node) as g:
+            for index, value in enumerate(activations_read(node)):
+                if value not in grids:  # The other readers of a float node's result keep its exact values.
+                    if value not in rounded:
+                        rounded[value] = round_to(g, value, _grid(*ranges[str(value.name)])).ir_value
+                    g.set_input(index, rounded[value])
+        last = next((reader for reader in node.outputs[0].consumers() if reader in implied), node)
         keeps_grid = node.op_type in ("MaxPool", "Resize")
-        grid = self.grids[node.input[0]] if keeps_grid else _grid(*self.ranges[result])
-        self._add_pair(node.output[0], result, grid)
+        grid = grids[node.inputs[0]] if keeps_grid else _grid(*ranges[str(last.outputs[0].name)])
+        with editor.at(last) as g:
+            g.replace(last.outputs[0], round_to(g, node.outputs[0], grid))
+        if node.op_type == "Conv":
+            convolutions[node.inputs[1]].append(node)
+    for users in convolutions.values():
+        _quantize_parameters(editor, {node: grids[node.inputs[0]].scale for node in users}, highest_level)
 
-    def _add_pair(self, source: str, result: str, grid: Grid) -> None:
-        self.grids[result] = grid
-        dequantize = self._dequantizer(result, grid)
-        levels, *parameters = dequantize.input
-        self.nodes += [helper.make_node("QuantizeLinear", [source, *parameters], [levels]), dequantize]
 
-    def _dequantizer(self, result: str, grid: Grid) -> onnx.NodeProto:
-        names = [f"{result}/{part}" for part in ("levels", "scale", "zero_point")]
-        self.graph.initializer.extend(map(numpy_helper.from_array, grid, names[1:]))
-        return helper.make_node("DequantizeLinear", names, [result], axis=0 if grid.scale.ndim else None)
+def _implied_activations(nodes: Sequence[ir.Node], ranges: Ranges) -> set[ir.Node]:
+    """Each Relu and Clip whose work is done by the limits of its output's quantizer."""
+    rescaling = {node.outputs[0] for node in nodes if node.op_type in ("Conv", "Add", "Concat")}
 
-    def quantize_parameters(self) -> list[onnx.NodeProto]:
-        """Points the convolutions at integer weights and biases, and gives the nodes that read those."""
-        return [node for name, users in self.convolutions.items() for node in self._parameters(name, users)]
+    def is_implied(node: ir.Node) -> bool:
+        [x], (low, high) = activations_read(node), ranges[str(node.outputs[0].name)]
+        has_fixed_limits = all(value is None or value.is_initializer() for value in node.inputs[1:])
+        is_only_reader = x in rescaling and len(x.uses()) == 1 and not x.is_graph_output()
+        # A quantizer's range includes 0, which a Clip's need not.
+        return is_only_reader and (node.op_type == "Relu" or (low <= 0 < high and has_fixed_limits))
 
-    def _parameters(self, name: str, convolutions: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-        weight = self._read(name)
-        biases = [(node, self._read(node.input[2])) for node in convolutions if any(node.input[2:])]
-        steps = [np.abs(weight).reshape(len(weight), -1).max(1) / self.weights.highest_level]
-        steps += [np.abs(bias) / self.grids[node.input[0]].scale / _LARGEST_BIAS for node, bias in biases]
-        scale = _usable(np.max(steps, axis=0 if self.weights.per_channel else None))
-        nodes = [self._constant(f"{name}/rounded", weight, scale, np.int8)]
-        for node in convolutions:
-            node.input[1] = f"{name}/rounded"
-        for node, bias in biases:
-            node.input[2] = f"{node.output[0]}/bias"
-            product_scale = _usable(scale * self.grids[node.input[0]].scale)
-            nodes.append(self._constant(node.input[2], bias, product_scale, np.int32))
-        return nodes
+    return {node for node in nodes if node.op_type in ("Relu", "Clip") and is_implied(node)}
 
-    def _read(self, name: str) -> np.ndarray:
-        copy = onnx.TensorProto()  # Reading a tensor from its file leaves the bytes in it.
-        copy.CopyFrom(self.floats[name])
-        return numpy_helper.to_array(copy, str(self.weights.folder))
 
-    def _constant(self, result: str, values: np.ndarray, scale: np.ndarray, dtype: type) -> onnx.NodeProto:
-        node = self._dequantizer(result, Grid(scale, np.zeros_like(scale, dtype)))
-        levels = np.rint(values / scale.reshape(-1, *[1] * (values.ndim - 1))).astype(dtype)
-        self.graph.initializer.append(numpy_helper.from_array(levels, node.input[0]))
-        return node
+def _quantize_parameters(editor: Editor, input_scales: Mapping[ir.Node, np.ndarray], highest: int) -> None:
+    """Points convolutions that share their weights at integer weights and biases."""
+    weight = _read(next(iter(input_scales)).inputs[1])
+    biases = {node: _read(node.inputs[2]) for node in input_scales if any(node.inputs[2:])}
+    steps = [np.abs(weight).reshape(len(weight), -1).max(1) / highest]
+    steps += [np.abs(bias) / input_scales[node] / _LARGEST_BIAS for node, bias in biases.items()]
+    scale = _usable(np.max(steps, axis=0 if editor.opset >= _FIRST_PER_CHANNEL_OPSET else None))
+    shared = None
+    for node, input_scale in input_scales.items():
+        with editor.at(node) as g:
+            shared = shared or _integers(g, weight, scale, np.int8).ir_value
+            g.set_input(1, shared)
+            if node in biases:
+                g.set_input(2, _integers(g, biases[node], _usable(scale * input_scale), np.int32))
+
+
+def _read(value: ir.Value | None) -> np.ndarray:
+    assert value is not None and value.const_value is not None
+    array = value.const_value.numpy().copy()
+    if isinstance(value.const_value, ir.ExternalTensor):
+        value.const_value.release()  # It would keep the file open.
+    return array
+
+
+def _integers(g: Edit, values: np.ndarray, scale: np.ndarray, dtype: type) -> Value:
+    levels = np.rint(values / scale.reshape(-1, *[1] * (values.ndim - 1))).astype(dtype)
+    return _dequantized(g, g.constant(levels), Grid(scale, np.zeros_like(scale, dtype)))
+
+
+def _dequantized(g: Edit, levels: Value, grid: Grid) -> Value:
+    return g.op("DequantizeLinear", levels, *grid, axis=0 if grid.scale.ndim else None)
 
 
 def _grid(low: float, high: float) -> Grid:

@@ -1,6 +1,7 @@
 """The one place where our own tools make their sessions."""
 
 import copy
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,13 @@ import onnx
 import onnxruntime
 
 from ortops.errors import OrtopsError, blaming
-from ortops.graph.files import PathLike
+from ortops.graph.files import PathLike, without
+from ortops.graph.outline import Outline
 from ortops.graph.weights import resolve_weight_links
-from ortops.runtime.session import WEIGHTS_FOLDER, InferenceSession
+from ortops.runtime.session import CPU, InferenceSession
+from ortops.runtime.source import WEIGHTS_FOLDER
+
+_MOST_ELEMENTS_KEPT = 1024
 
 
 def open_session(
@@ -63,3 +68,47 @@ def open_session(
         raise OrtopsError(f"{name} is not usable here; `ortops doctor` says why")
     session.disable_fallback()  # Older releases ignore the argument.
     return session
+
+
+def check_loading(
+    model: onnx.ModelProto,
+    libraries: Sequence[PathLike] = (),
+    title: str = "the result",
+    exposed: Sequence[str] = (),
+) -> InferenceSession:
+    """Refuses a model for which ONNX Runtime lacks a kernel. The large weights need not be there."""
+    trial = without(model, "graph")
+    trial.graph.CopyFrom(without(model.graph, "initializer"))
+    inputs = {value.name for value in model.graph.input}
+    for tensor in model.graph.initializer:
+        if math.prod(tensor.dims) <= _MOST_ELEMENTS_KEPT and tensor.data_location != tensor.EXTERNAL:
+            trial.graph.initializer.append(tensor)
+        elif tensor.name not in inputs:
+            trial.graph.input.append(
+                onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+    trial.graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed)
+    title = f"{title} in ONNX Runtime {onnxruntime.__version__}"
+    return open_session(trial, title, provider=CPU, threads=1, libraries=libraries, node_by_node=True)
+
+
+def declare_unknown_results(model: onnx.ModelProto, libraries: Sequence[PathLike]) -> None:
+    """Asks the libraries for the types and shapes of their nodes' results, where the model has none."""
+    graph, outline = model.graph, Outline(model)
+    declared = {value.name for value in (*graph.value_info, *graph.output)}
+    theirs = {name for kind in outline.unknown for node in outline.nodes[kind] for name in node.output}
+    names = [
+        name
+        for node in graph.node
+        for name in node.output
+        if name and name in theirs and name not in declared
+    ]
+    for found in check_loading(model, libraries, "the model", names).get_outputs():
+        dtype = found.type.removeprefix("tensor(").removesuffix(")").upper()
+        if found.name in names and dtype in onnx.TensorProto.DataType.keys():  # noqa: SIM118
+            # ONNX Runtime reports an unknown rank as it does a scalar.
+            graph.value_info.append(
+                onnx.helper.make_tensor_value_info(
+                    found.name, onnx.TensorProto.DataType.Value(dtype), found.shape or None
+                )
+            )

@@ -1,10 +1,14 @@
-"""An ONNX Runtime session that has our operators."""
+"""An ONNX Runtime session that has our operators, and rewrites its model to use them."""
 
+import hashlib
+import logging
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -12,27 +16,35 @@ import onnxruntime
 
 from ortops import ops
 from ortops.errors import OrtopsError, blaming
-from ortops.graph.files import PathLike, is_ort_format, load_model, parse_model
-from ortops.graph.protos import all_nodes
+from ortops.graph.files import PathLike
+from ortops.graph.outline import EXTENSION_DOMAINS, Outline, listed
+from ortops.optimizer.clues import may_gain
+from ortops.optimizer.options import Target
 from ortops.runtime import cuda
 from ortops.runtime.library import get_library_path
+from ortops.runtime.source import Source, config_entry
 
 CPU = "CPUExecutionProvider"
-WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
-_EXTENSION_DOMAINS = {"ai.onnx.contrib", "com.microsoft.extensions"}
+_TARGETS: dict[str, Target] = {CPU: "cpu", cuda.PROVIDER: "cuda"}
 # What ONNX Runtime writes for every custom domain when it saves an optimized model.
 _ANY_VERSION = 1000
 
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
+Start = Callable[[str | bytes], None]
 
 
 class InferenceSession(onnxruntime.InferenceSession):
     """`onnxruntime.InferenceSession` with the library registered. It also takes a `ModelProto`.
 
+    It optimizes the model for its device, in memory, unless `optimize` is False or the options ask for less
+    than ONNX Runtime's highest optimization level. `libraries` are files with other people's operators.
     onnxruntime-extensions is registered as well if the model imports its domain. Without `providers`
     it runs on CUDA if that is usable. Asking for CUDA when it is not raises an `OrtopsError` with the reason.
     """
+
+    rewrites: Counter[str]
+    """How often each rewrite was applied as the model was loaded."""
 
     def __init__(
         self,
@@ -45,42 +57,86 @@ class InferenceSession(onnxruntime.InferenceSession):
         libraries: Sequence[PathLike] = (),
         **kwargs: Any,
     ) -> None:
-        source: str | bytes
-        if isinstance(model, onnx.ModelProto):
-            proto, source = model, model.SerializeToString()
-        else:
-            source = model if isinstance(model, bytes) else os.fspath(model)
-            proto = _read(source)
-        _check_nodes(proto)
-        options = sess_options or onnxruntime.SessionOptions()
+        given = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+        self._original = given if isinstance(given, bytes) else os.fspath(given)
+        self._options = options = sess_options or onnxruntime.SessionOptions()
+        self._optimizes = (
+            optimize and options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        )
+        source = Source(self._original)
+        _check_nodes(source.outline)
         options.register_custom_ops_library(get_library_path())
-        if any(opset.domain in _EXTENSION_DOMAINS for opset in proto.opset_import):
-            _register_extensions(options)
+        if any(opset.domain in EXTENSION_DOMAINS for opset in source.outline.model.opset_import):
+            libraries = [*libraries, _extensions_library()]
         for library in libraries:
-            options.register_custom_ops_library(os.path.abspath(library))  # noqa: PTH100
-        del proto
+            _register(options, library)
         providers = providers or _default_providers(options)
         device_id = _cuda_device(providers or [], provider_options)
         if device_id is not None:
             if problem := cuda.problem(device_id):
                 raise OrtopsError(f"CUDA is not usable: {problem}")
             kwargs.setdefault("enable_fallback", False)
-        try:
-            super().__init__(source, options, providers, provider_options, **kwargs)
-        except Exception:
-            _explain_failure(source)
-            raise
+        initialize = super().__init__
+        self._load(
+            source, providers, lambda given: initialize(given, options, providers, provider_options, **kwargs)
+        )
         if device_id is not None and cuda.PROVIDER not in self.get_providers():
             raise OrtopsError("CUDA is not usable: onnxruntime refused these settings; its log says why")
+
+    def set_providers(self, providers: Providers | None = None, provider_options: Any = None) -> None:
+        """Loads the model again, optimized for the new device."""
+        reset = super().set_providers
+
+        def start(given: str | bytes) -> None:
+            self._point_at(given)
+            reset(providers, provider_options)
+
+        self._load(Source(self._original), providers or [CPU], start)
+
+    def _load(self, source: Source, providers: Providers | None, start: Start) -> None:
+        """Whatever goes wrong with a rewritten model, the original gets its chance."""
+        first = providers[0] if providers else ""
+        # Other providers have no kernels for our nodes, which would cut their graphs into pieces.
+        target = _TARGETS.get(first if isinstance(first, str) else first[0]) if self._optimizes else None
+        self.rewrites = Counter()
+        try:
+            if not (target and self._load_rewritten(source, target, start)):
+                start(self._original)
+        except Exception as error:
+            # Without a target, another library's nodes are translated only if nothing else can run them.
+            source = Source(self._original)
+            if not (source.outline.unknown and self._rewrite_and_start(source, None, start)):
+                _explain_failure(source.outline, error)
+                raise
+        self._point_at(self._original)  # ONNX Runtime would hold on to the rewritten bytes.
+
+    def _load_rewritten(self, source: Source, target: Target, start: Start) -> bool:
+        try:
+            return may_gain(source.outline, target) and self._rewrite_and_start(source, target, start)
+        except Exception:
+            logging.getLogger("ortops").info("the model runs as it is written", exc_info=True)
+            return False
+
+    def _rewrite_and_start(self, source: Source, target: Target | None, start: Start) -> bool:
+        from ortops.optimizer.in_session import rewrite_for_session
+
+        if counts := rewrite_for_session(source.outline.model, target):
+            with source.serialized(self._options) as content:
+                start(content)
+            self.rewrites = counts
+        return bool(counts)
+
+    def _point_at(self, given: str | bytes) -> None:
+        self._model_path, self._model_bytes = (given, None) if isinstance(given, str) else (None, given)
 
 
 def _default_providers(options: onnxruntime.SessionOptions) -> Providers | None:
     if hasattr(options, "has_providers") and options.has_providers():
         return None
     if cuda.problem():
-        return ["CPUExecutionProvider"]
+        return [CPU]
     # TF32, the provider's default for convolutions and products, keeps only 10 bits and so moves boxes.
-    return [(cuda.PROVIDER, {"use_tf32": 0}), "CPUExecutionProvider"]
+    return [(cuda.PROVIDER, {"use_tf32": 0}), CPU]
 
 
 def _cuda_device(providers: Providers, provider_options: Sequence[dict[str, Any]] | None) -> int | None:
@@ -92,43 +148,43 @@ def _cuda_device(providers: Providers, provider_options: Sequence[dict[str, Any]
     return None
 
 
-def _check_nodes(model: onnx.ModelProto) -> None:
+def _check_nodes(outline: Outline) -> None:
     """Refuses what the library has no way to see: a newer domain version, and misspelt attributes."""
-    for opset in model.opset_import:
+    for opset in outline.model.opset_import:
         if opset.domain == ops.DOMAIN and opset.version > ops.VERSION and opset.version != _ANY_VERSION:
             raise OrtopsError(f"the model needs {ops.DOMAIN} version {opset.version}; upgrade ortops")
-    for node in all_nodes(model):
-        if node.domain == ops.DOMAIN and not any(attribute.ref_attr_name for attribute in node.attribute):
+    for node in outline.ours:
+        if not any(attribute.ref_attr_name for attribute in node.attribute):
             try:
                 ops.parse(node)
             except OrtopsError as error:
                 raise OrtopsError(f"node '{node.name or node.output[0]}': {error}") from None
 
 
-def _explain_failure(source: str | bytes) -> None:
+def _explain_failure(outline: Outline, error: Exception) -> None:
     """Raises our own error for a wrong type or shape: ONNX Runtime's does not say what it expected."""
     from ortops.shapes import write_shapes
 
-    write_shapes(_read(source))
+    write_shapes(outline.model)
+    if any(kind.rpartition(".")[2] in str(error) for kind in outline.unknown):
+        raise OrtopsError(
+            f"the model has operators of another library: {listed(outline.unknown)}. Give that library with "
+            f"--library, or with libraries=[...] in Python. ONNX Runtime said: {error}"
+        ) from error
 
 
-def _read(source: str | bytes) -> onnx.ModelProto:
-    """The model without external weights. It is empty for an `.ort` file, which only ONNX Runtime reads."""
-    if is_ort_format(source):
-        return onnx.ModelProto()
-    if isinstance(source, str):
-        return load_model(source, weights=False)
-    with blaming("cannot read the bytes as an ONNX model"):
-        return parse_model(source)
-
-
-def _register_extensions(options: onnxruntime.SessionOptions) -> None:
-    marker = "ortops.extensions_registered"  # A second registration would fail the session.
-    try:
-        options.get_session_config_entry(marker)
-    except RuntimeError:
-        # Importing the package to ask for this path would load torch and transformers, where installed.
-        package: Any = find_spec("onnxruntime_extensions")
-        library: Any = PathFinder.find_spec("_extensions_pydll", package.submodule_search_locations)
-        options.register_custom_ops_library(library.origin)
+def _register(options: onnxruntime.SessionOptions, library: PathLike) -> None:
+    path = Path(library).resolve()
+    # The options remember it, since registering a library twice would fail the session.
+    marker = f"ortops.registered.{hashlib.sha256(bytes(path)).hexdigest()}"
+    if config_entry(options, marker) is None:
+        with blaming(f"cannot load the library {library}"):
+            options.register_custom_ops_library(str(path))
         options.add_session_config_entry(marker, "1")
+
+
+def _extensions_library() -> str:
+    # Importing the package to ask for this path would load torch and transformers, where installed.
+    package: Any = find_spec("onnxruntime_extensions")
+    library: Any = PathFinder.find_spec("_extensions_pydll", package.submodule_search_locations)
+    return library.origin

@@ -34,22 +34,42 @@ class Profile:
     calls: Counter[str] = field(default_factory=Counter)
 
 
-def run_times(models: Sequence[Path], feeds: Feeds, threads: int = 0, seconds: float = 1) -> list[float]:
+@dataclass(frozen=True)
+class Timed:
+    """A model, and how to open it."""
+
+    path: Path
+    threads: int = 0
+    optimize: bool = True
+    libraries: Sequence[Path] = ()
+
+    def open(self, options: onnxruntime.SessionOptions | None = None) -> InferenceSession:
+        return open_session(
+            self.path,
+            str(self.path),
+            threads=self.threads,
+            optimize=self.optimize,
+            libraries=self.libraries,
+            options=options,
+        )
+
+
+def run_times(models: Sequence[Timed], feeds: Feeds, seconds: float = 1) -> list[float]:
     """Each model's median time for a run. They take turns, so that other work slows all alike."""
-    sessions = [open_session(model, str(model), threads=threads) for model in models]
+    sessions = [model.open() for model in models]
     rounds: list[list[float]] = []
     while len(rounds) <= _LEAST_RUNS or (sum(map(sum, rounds[1:])) < seconds and len(rounds) < 1000):
         rounds.append([_time(model, session, feeds) for model, session in zip(models, sessions, strict=True)])
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def profile(model: Path, feeds: Feeds, threads: int = 0, seconds: float = 1) -> Profile:
+def profile(model: Timed, feeds: Feeds, seconds: float = 1) -> Profile:
     """The median time of each type of operator, as they stand after ONNX Runtime's own optimizations."""
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
-        session = open_session(model, str(model), threads=threads, options=options)
+        session = model.open(options)
         first = _time(model, session, feeds)
         for _ in range(int(np.clip(seconds / first, _LEAST_RUNS, _MOST_PROFILED_RUNS))):
             _time(model, session, feeds)
@@ -95,8 +115,8 @@ def random_feeds(reader: InputReader) -> Feeds:
     return feeds
 
 
-def _time(model: Path, session: InferenceSession, feeds: Feeds) -> float:
-    with blaming(f"cannot run {model}"):
+def _time(model: Timed, session: InferenceSession, feeds: Feeds) -> float:
+    with blaming(f"cannot run {model.path}"):
         start = time.perf_counter()
         session.run(None, feeds)
         return time.perf_counter() - start

@@ -95,4 +95,4 @@ def _session(
     if device.type == "cuda":
         provider = ("CUDAExecutionProvider", {"device_id": device.index})
     model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
-    return InferenceSession(model, options, [provider]), list(node.output)
+    return InferenceSession(model, options, [provider], optimize=False), list(node.output)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import ortops
-from ortops import optimizer
+from ortops.optimizer import pipeline
 from ortops.runtime import timing
 from support.command import run_command
 from support.rewriting import assert_equivalent, changed, op_types, parse, random_feeds
@@ -35,7 +35,7 @@ def network():
 @pytest.fixture
 def folder(tmp_path, network, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(timing.run_times, "__defaults__", (0, 0.001))
+    monkeypatch.setattr(timing.run_times, "__defaults__", (0.001,))
     onnx.save(network, "my model.onnx")
     np.savez("inputs.npz", **random_feeds(network))
     Image.effect_noise((40, 30), 50).save("photo.PNG")
@@ -45,10 +45,12 @@ def folder(tmp_path, network, monkeypatch):
 def test_optimize_says_what_it_replaced(folder):
     assert run("optimize", "my model.onnx", "-o", "fast.onnx") == (
         0,
-        "   1 × LRN -> CrossMapNorm\nwrote fast.onnx\n",
+        "   1 × LRN -> CrossMapNorm\nwrote fast.onnx\nIt needs the ortops library for: CrossMapNorm (1)\n",
     )
     assert op_types(onnx.load("fast.onnx")) == {"Conv": 1, "CrossMapNorm": 1}
-    assert run("optimize", "fast.onnx", "-o", "again.onnx") == (0, "nothing to replace\nwrote again.onnx\n")
+    assert run("optimize", "fast.onnx", "-o", "again.onnx")[1].startswith(
+        "nothing to replace\nwrote again.onnx\n"
+    )
     assert (folder / "again.onnx").read_bytes() == (folder / "fast.onnx").read_bytes()
 
 
@@ -61,11 +63,11 @@ def test_optimize_validates_and_times(folder):
 
 
 def test_optimize_writes_nothing_if_the_models_disagree(folder, network, monkeypatch):
-    def faulty(model):
+    def faulty(model, options):
         model.graph.node[1].attribute[1].f *= 2
         return model, {}
 
-    monkeypatch.setattr(optimizer, "optimize_and_count", faulty)
+    monkeypatch.setattr(pipeline, "optimize_and_count", faulty)
     (folder / "fast.onnx").write_text("earlier work")
     before = sorted(folder.iterdir())
     status, text = run("optimize", "my model.onnx", "-o", "fast.onnx", "--inputs", "inputs.npz")

@@ -25,6 +25,18 @@ def types_in_onnxruntime(model, folder):
     return op_types(onnx.load(options.optimized_model_filepath))
 
 
+def for_the_cpu(model):
+    """Also checks that only that target has the rewrite, and that the targets of other devices undo it."""
+    assert_left_alone(model, "any")
+    assert_left_alone(model, "cuda")
+    result = optimized(model, "cpu")
+    for target in ("cuda", "standard"):
+        undone = optimized(result, target)
+        assert op_types(undone) == op_types(model)
+        assert_equivalent(model, undone, random_feeds(model, N=2, M=70))
+    return result
+
+
 def arithmetic(first, second, op="Mul"):
     return parse(f"(float[{first}] a, float[{second}] b) => (float[?,?,?,?] y) {{ y = {op}(a, b) }}")
 
@@ -35,7 +47,7 @@ def arithmetic(first, second, op="Mul"):
 )
 def test_short_broadcast(shapes, op):
     model = arithmetic(*shapes, op)
-    result = optimized(model)
+    result = for_the_cpu(model)
     assert op_types(result) == {"Expand": 1, op: 1}
     assert_equivalent(model, result, *(random_feeds(model, N=count) for count in (0, 1, 3)), tolerance=0)
 
@@ -53,7 +65,7 @@ def test_short_broadcast(shapes, op):
     ],
 )
 def test_other_broadcasts_stay(shapes):
-    assert_left_alone(arithmetic(*shapes))
+    assert_left_alone(arithmetic(*shapes), "cpu")
 
 
 NORM = """(float[2,5,4] a, float[2,5,4] b) => (float[2,5,4] y)
@@ -73,7 +85,7 @@ SPELLED_NORM = """mean = ReduceMean<axes=[-1]>(total)  centred = Sub(total, mean
 )
 def test_residual_norm(text, opset, tmp_path):
     model = parse(text, opset)
-    result = optimized(model)
+    result = for_the_cpu(model)
     assert types_in_onnxruntime(result, tmp_path) == {"Sum": 1, "LayerNormalization": 1}
     assert_equivalent(model, result)
 
@@ -82,7 +94,7 @@ def test_residual_norm(text, opset, tmp_path):
     ("old", "new"), [("float", "double"), ("2,5,4", "10,4"), ("LayerNormalization", "Max")]
 )
 def test_sums_that_are_not_fused_stay(old, new):
-    assert_left_alone(parse(changed(NORM, old, new)))
+    assert_left_alone(parse(changed(NORM, old, new)), "cpu")
 
 
 @pytest.mark.parametrize("opset", [9, 15])
@@ -116,7 +128,7 @@ SOFTMAX = "(float[N,16,4,M] x) => (float[N,16,4,M] y) { y = Softmax<axis=1>(x) }
 @pytest.mark.parametrize(("opset", "axis"), [(13, 1), (18, -3)])
 def test_short_softmax(opset, axis):
     model = parse(changed(SOFTMAX, "=1>", f"={axis}>"), opset)
-    result = optimized(model)
+    result = for_the_cpu(model)
     assert "Softmax" not in op_types(result)
     x = random_feeds(model, N=2, M=70)["x"]
     extremes = x * 1e4
@@ -130,8 +142,8 @@ def test_short_softmax(opset, axis):
     ("old", "new"), [("=1>", "=3>"), ("=1>", "=2>"), ("<axis=1>", ""), ("16", "80"), ("M", "9")]
 )
 def test_other_softmaxes_stay(old, new):
-    assert_left_alone(parse(changed(SOFTMAX, old, new)))
+    assert_left_alone(parse(changed(SOFTMAX, old, new)), "cpu")
 
 
 def test_softmax_before_opset_13_spans_all_later_axes():
-    assert_left_alone(parse(SOFTMAX, opset=12))
+    assert_left_alone(parse(SOFTMAX, opset=12), "cpu")

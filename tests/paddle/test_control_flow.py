@@ -7,6 +7,7 @@ from ortops import OrtopsError
 from ortops.exporters.paddle.control_flow import common_type
 from ortops.exporters.paddle.exporting import convert
 from ortops.exporters.paddle.values import Type
+from ortops.optimizer.options import Options
 from ortops.paddle_format.legacy import join_branches
 from ortops.paddle_format.program import IF, WHILE, Declared, Op, Program, control, copy
 from support.paddle_models import op_types, session
@@ -30,7 +31,7 @@ def full(output, shape, value, dtype=5):
 def exported(ops, types=()):
     types = {"x": Declared(5, (None, 2)), "flag": Declared(0, (1,)), **dict(types)}
     program = Program(True, join_branches(ops), {"x": "x", "flag": "flag"}, [("y", "y")], {}, types)
-    return convert(program, {}, prefer_standard=False)
+    return convert(program, {}, Options())
 
 
 def results(model):

@@ -181,7 +181,7 @@ def test_a_users_translation(tmp_path):
 @pytest.mark.usefixtures("own_registry")
 def test_a_result_that_onnx_runtime_cannot_load_is_refused(tmp_path):
     translates("odder")(lambda g, x: g.op("Relu", g.cast(x, np.int16)))
-    assert "cannot run the result" in refusal(write_json(tmp_path, [("odder", {})]))
+    assert "cannot load the result" in refusal(write_json(tmp_path, [("odder", {})]))
 
 
 def command(*arguments):

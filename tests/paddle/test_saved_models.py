@@ -61,22 +61,18 @@ def test_recorded_outputs(name, prefer_standard):
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("name", "ours", "still_needed"),
+    ("name", "ours"),
     [
-        ("legacy_mixed", {"CrossMapNorm", "CropTensor", "RoiPool", "Reduce"}, set()),
-        ("legacy_rfcn_deformable", {"DeformablePSRoiPool", "Reduce"}, {"DeformablePSRoiPool"}),
-        ("pir_quant", {"AbsMaxQuantize", "AbsMaxDequantize"}, set()),
-        ("pir_roi_head", {"RoiPool", "PSRoiPool", "CropTensor", "Reduce"}, {"PSRoiPool"}),
-        (
-            "faster_rcnn_fpn_json",
-            {"GenerateProposals", "MultiLevelRoiAlign", "MultiClassNms"},
-            {"GenerateProposals", "MultiClassNms"},
-        ),
+        ("legacy_mixed", {"CrossMapNorm", "CropTensor", "RoiPool", "Reduce"}),
+        ("legacy_rfcn_deformable", {"DeformablePSRoiPool", "Reduce"}),
+        ("pir_quant", {"AbsMaxQuantize", "AbsMaxDequantize"}),
+        ("pir_roi_head", {"RoiPool", "PSRoiPool", "CropTensor", "Reduce"}),
+        ("faster_rcnn_fpn_json", {"GenerateProposals", "MultiLevelRoiAlign", "MultiClassNms"}),
     ],
 )
-def test_which_operators_are_ours(name, ours, still_needed):
+def test_which_operators_are_ours(name, ours):
     assert set(op_types(exported(name), ops.DOMAIN)) == ours
-    assert set(op_types(exported(name, True), ops.DOMAIN)) == still_needed
+    assert not op_types(exported(name, True), ops.DOMAIN)
 
 
 @needs_shared

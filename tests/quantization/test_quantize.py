@@ -225,7 +225,7 @@ def test_the_command_reads_external_weights_and_a_folder_of_inputs(tmp_path):
     for index, feeds in enumerate(SAMPLES):
         np.savez(folder / f"{index}.npz", **feeds)
     status, out, _ = run_command("quantize", source, "--inputs", folder, "-o", output)
-    assert status == 0 and out.startswith("PASS") and out.endswith(f"Wrote {output}\n")
+    assert status == 0 and out.startswith("PASS") and f"wrote {output}\n" in out
     assert_close(output, network())
     assert {path.name for path in tmp_path.iterdir()} == {source.name, "weights", folder.name, output.name}
 

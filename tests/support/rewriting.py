@@ -7,7 +7,9 @@ import onnx
 import onnxruntime
 
 import ortops
+from ortops.graph.outline import Outline
 from ortops.graph.protos import all_nodes
+from ortops.optimizer.clues import may_gain
 from support.calls import Backend, assert_same
 
 
@@ -48,16 +50,20 @@ def random_boxes(random, count, extent=100):
     return np.sort(corners, axis=1).reshape(count, 4).astype(np.float32)
 
 
-def optimized(model):
-    """Also checks that the argument is untouched, the result valid, and a second pass idle."""
+def optimized(model, target="any"):
+    """Also checks that the argument is untouched, the result valid, and a second pass idle.
+
+    A session must see from the model's outline that there is something to gain.
+    """
     before = model.SerializeToString()
-    result = ortops.optimize(model)
+    result = ortops.optimize(model, target)
+    assert result == model or may_gain(Outline(model), target)
     assert model.SerializeToString() == before
     for role in ("input", "output"):
         assert [v.name for v in getattr(result.graph, role)] == [v.name for v in getattr(model.graph, role)]
     if all(value.type.tensor_type.HasField("shape") for value in result.graph.output):
         onnx.checker.check_model(result)
-    assert ortops.optimize(result) == result
+    assert ortops.optimize(result, target) == result
     return result
 
 
@@ -73,5 +79,5 @@ def assert_equivalent(model, result, *feeds, tolerance=1e-5):
     return outputs
 
 
-def assert_left_alone(model):
-    assert ortops.optimize(model) == model
+def assert_left_alone(model, target="any"):
+    assert ortops.optimize(model, target) == model

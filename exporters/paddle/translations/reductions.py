@@ -10,7 +10,7 @@ from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.creation import optional_type
 from ortops.exporters.paddle.translations.sampling import grid_sample
-from ortops.exporters.paddle.values import Operand, Type, Value
+from ortops.exporters.paddle.values import Operand, Type, Value, comes_from
 from ortops.paddle_format.program import Unsupported
 
 
@@ -37,7 +37,7 @@ def _reduce(
         return x
     has_kernel = x.dtype == np.float32 and x.constant is None and kind in ("sum", "mean", "max", "min")
     # `ortops.optimize` turns a standard sum of weighted samples into DeformableAttention.
-    if g.prefer_standard or not has_kernel or (kind == "sum" and x.comes_from(grid_sample, steps=3)):
+    if g.prefer_standard or not has_kernel or (kind == "sum" and comes_from(x, grid_sample, steps=3)):
         return g.op(f"Reduce{kind[0].upper()}{kind[1:]}", x, axes, keepdims=int(keepdim))
     shape = tuple(1 if at in axes else size for at, size in enumerate(x.shape) if keepdim or at not in axes)
     return g.custom(

@@ -9,7 +9,7 @@ from ortops import ops
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import concat
-from ortops.exporters.paddle.values import Size, Type, Value
+from ortops.exporters.paddle.values import Size, Type, Value, arguments_of
 from ortops.paddle_format.program import Unsupported
 
 _BOX_SLOTS = "(X, ROIs, RoisNum)"
@@ -206,12 +206,12 @@ def distribute_fpn_proposals(
 
 def pool_from_pyramid(g: Graph, pooled: Value, order: Value) -> Value | None:
     """One node for `gather(concat(roi_align(level) for each level), restore_index)`, or None."""
-    distribution, joined = order.arguments_of(distribute_fpn_proposals), pooled.arguments_of(concat)
+    distribution, joined = arguments_of(order, distribute_fpn_proposals), arguments_of(pooled, concat)
     if g.prefer_standard or not distribution or not joined or g.axis(pooled, joined["axis"]) != 0:
         return None
     # Translating it again finds the same nodes, and so the same values.
     boxes, counts, restore = distribute_fpn_proposals(g, **distribution)
-    calls = [level.arguments_of(roi_align) for level in joined["tensors"]]
+    calls = [arguments_of(level, roi_align) for level in joined["tensors"]]
     if order is not restore or [call.pop("rois", None) for call in calls] != boxes:
         return None
     if [counts_of(g, rois, call.pop("rois_num")) for call, rois in zip(calls, boxes, strict=True)] != counts:

@@ -5,7 +5,7 @@ import numpy as np
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import expand, stack
-from ortops.exporters.paddle.values import Value
+from ortops.exporters.paddle.values import Value, arguments_of
 from ortops.paddle_format.program import Unsupported
 
 # Up to this side, a product with a whole row of the map is faster than GridSample's four reads.
@@ -37,12 +37,12 @@ def _grid_lines(g: Graph, grid: Value) -> list[Value]:
 
     Mask R-CNN pastes each mask into the image through such a grid, which takes most of its time.
     """
-    stacked = grid.arguments_of(stack)
+    stacked = arguments_of(grid, stack)
     if not stacked or g.axis(grid, stacked["axis"]) != 3:
         return []
     lines = []
     for plane, repeated in zip(stacked["tensors"], (1, 2), strict=True):
-        expanded = plane.arguments_of(expand)
+        expanded = arguments_of(plane, expand)
         if not expanded or expanded["x"].rank != 3 or expanded["x"].shape[repeated] != 1:
             return []
         shape = g.where(g.constant(np.arange(3) == repeated), 1, g.vector(expanded["shape"]))

@@ -9,7 +9,7 @@ from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.arithmetic import saturated
 from ortops.exporters.paddle.translations.arrays import array_read
 from ortops.exporters.paddle.translations.layout import stack
-from ortops.exporters.paddle.values import Operand, Size, Type, Value
+from ortops.exporters.paddle.values import Operand, Size, Type, Value, arguments_of
 from ortops.paddle_format.program import Unsupported
 
 _STARTS = "StartsTensor|StartsTensorList*|starts"
@@ -59,7 +59,7 @@ def _per_axis(
 def _scalars(g: Graph, operand: Operand, count: int) -> list[Value]:
     """A list of bounds, unpacked. One that was only packed for this operator is taken as it was."""
     if isinstance(operand, Value):
-        operand = operand.arguments_of(stack).get("tensors", operand)
+        operand = arguments_of(operand, stack).get("tensors", operand)
     if isinstance(operand, Sequence) and len(operand) == count:
         return [g.scalar(item) for item in operand]
     return [g.take(g.vector(operand), position, 0) for position in range(count)]

@@ -9,7 +9,7 @@ from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.creation import full_like
 from ortops.exporters.paddle.translations.roi import counts_of
-from ortops.exporters.paddle.values import Size, Type, Value
+from ortops.exporters.paddle.values import Size, Type, Value, arguments_of
 from ortops.paddle_format.program import Unsupported
 
 _INT32 = np.dtype(np.int32)
@@ -156,5 +156,5 @@ def generate_proposals(
 
 
 def _is_all_ones(g: Graph, x: Value) -> bool:
-    filling = x.arguments_of(full_like).get("value", x)
+    filling = arguments_of(x, full_like).get("value", x)
     return bool(np.all(g.tensor(filling, np.float64).constant == 1))

@@ -1,5 +1,7 @@
-"""One rewrite to a module. Patterns come before the single nodes that they contain."""
+"""One idea to a module. Patterns come before the single nodes that they contain."""
 
+from ortops.graph.editing import Rewrite
+from ortops.optimizer.options import Target
 from ortops.optimizer.rewrites.affine import affine
 from ortops.optimizer.rewrites.attention import attention
 from ortops.optimizer.rewrites.attention_by_head import attention_by_head
@@ -10,29 +12,32 @@ from ortops.optimizer.rewrites.nms import nms
 from ortops.optimizer.rewrites.nms_limit import nms_limit
 from ortops.optimizer.rewrites.pooled_lrn import pooled_lrn
 from ortops.optimizer.rewrites.pyramid import pyramid
-from ortops.optimizer.rewrites.residual_norm import residual_norm
+from ortops.optimizer.rewrites.residual_norm import residual_add, residual_norm
 from ortops.optimizer.rewrites.roi_align import roi_align
 from ortops.optimizer.rewrites.roi_pool import roi_pool
 from ortops.optimizer.rewrites.row_scatter import row_scatter
-from ortops.optimizer.rewrites.short_broadcast import short_broadcast
-from ortops.optimizer.rewrites.short_softmax import short_softmax
+from ortops.optimizer.rewrites.short_broadcast import plain_broadcast, short_broadcast
+from ortops.optimizer.rewrites.short_softmax import plain_softmax, short_softmax
 
-REWRITES = (
+_TO_OURS = (
     lrn,
     pooled_lrn,
     roi_pool,
     pyramid,
-    row_scatter,
     roi_align,
     class_candidates,
     nms,
-    nms_limit,
     attention,
     attention_by_head,
-    hard_swish,
-    hard_sigmoid,
-    affine,
-    residual_norm,
-    short_softmax,
-    short_broadcast,
 )
+_EVERYWHERE = (nms_limit, row_scatter, hard_swish, hard_sigmoid, affine)
+# These trade one node for several, or avoid a fusion. On a GPU each would cost launches.
+_FOR_THE_CPU = (residual_norm, short_softmax, short_broadcast)
+_BACK_FROM_THE_CPU = (residual_add, plain_softmax, plain_broadcast)
+
+REWRITES: dict[Target, tuple[Rewrite, ...]] = {
+    "any": (*_TO_OURS, *_EVERYWHERE),
+    "cpu": (*_TO_OURS, *_EVERYWHERE, *_FOR_THE_CPU),
+    "cuda": (*_TO_OURS, *_EVERYWHERE, *_BACK_FROM_THE_CPU),
+    "standard": (*_EVERYWHERE, *_BACK_FROM_THE_CPU),
+}

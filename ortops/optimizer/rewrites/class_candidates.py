@@ -30,7 +30,7 @@ class _Selection:
 
 @rewrite("threshold and top-k for each class -> GreedyNms", "Concat")
 def class_candidates(node: ir.Node, edit: Edit) -> Value:
-    m.expect(m.attribute(node, "axis") == 0 and len(node.inputs) > 1)
+    m.expect(m.attribute(node, "axis") == 0 and len(node.inputs) > 1 and edit.opset >= 11)
     selections, classes, top_ks = zip(*map(_one_class, m.operands(node)), strict=True)
     m.expect(len(set(selections)) == 1)
     shared = selections[0]

@@ -1,0 +1,62 @@
+"""Fixing the sizes of a model's inputs."""
+
+import onnx
+import onnx_ir as ir
+
+from ortops.errors import OrtopsError
+from ortops.graph import matching as m
+from ortops.graph.constants import FOLDABLE, known
+from ortops.graph.editing import Edit, rewrite
+from ortops.graph.protos import NO_NAMES
+from ortops.graph.values import Value
+from ortops.optimizer.options import InputShapes
+
+
+def fix_input_shapes(model: onnx.ModelProto, shapes: InputShapes) -> int:
+    """Other inputs follow where they share the name of a size. Returns how many inputs changed."""
+    inputs = {
+        value.name: value.type.tensor_type
+        for value in model.graph.input
+        if value.type.HasField("tensor_type")
+    }
+    before = [tensor.SerializeToString() for tensor in inputs.values()]
+    numbers: dict[str, set[int]] = {}
+    for name, sizes in shapes.items():
+        if name not in inputs:
+            weights = {tensor.name for tensor in model.graph.initializer}
+            listed = ", ".join(repr(each) for each in inputs if each not in weights)
+            raise OrtopsError(f"the model has no input {name!r}; it has {listed}")
+        for symbol, size in _fix(name, inputs[name], list(sizes)):
+            numbers.setdefault(symbol, set()).add(size)
+    for dim in (dim for name, tensor in inputs.items() if name not in shapes for dim in tensor.shape.dim):
+        if dim.dim_param not in NO_NAMES and len(numbers.get(dim.dim_param, ())) == 1:
+            [dim.dim_value] = numbers[dim.dim_param]
+    return sum(old != tensor.SerializeToString() for old, tensor in zip(before, inputs.values(), strict=True))
+
+
+def _fix(name: str, tensor: onnx.TypeProto.Tensor, sizes: list[int]) -> list[tuple[str, int]]:
+    """Returns the name that each size had, with its number."""
+    if not tensor.HasField("shape"):
+        tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * len(sizes)))  # type: ignore[list-item]
+    if len(tensor.shape.dim) != len(sizes):
+        raise OrtopsError(f"the input {name!r} has {len(tensor.shape.dim)} axes, got the shape {sizes}")
+    named = []
+    for axis, (dim, size) in enumerate(zip(tensor.shape.dim, sizes, strict=True)):
+        if size == -1:
+            continue
+        if dim.dim_value > 0 and dim.dim_value != size:
+            raise OrtopsError(
+                f"axis {axis} of the input {name!r} is fixed at {dim.dim_value}, and the model's constants "
+                f"may depend on that; it cannot become {size}"
+            )
+        named.append((dim.dim_param, size))
+        dim.dim_value = size
+    return named
+
+
+@rewrite("computation on fixed sizes -> constant", "Shape", *FOLDABLE)
+def fixed_sizes(node: ir.Node, edit: Edit) -> list[Value]:
+    m.expect(not any(value.is_graph_output() for value in node.outputs))
+    arrays = [known(value) for value in node.outputs]
+    m.expect(all(array is not None and array.dtype.kind in "biu" for array in arrays))
+    return [edit.constant(m.constant(value)) for value in node.outputs]

@@ -1,0 +1,107 @@
+"""The optimizer's steps, in their order."""
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import onnx
+
+from ortops.errors import OrtopsError, Unsupported
+from ortops.graph.collector import collector_paused
+from ortops.graph.conversion import convert_opset, inline_functions
+from ortops.graph.editing import Editor, Rewrite
+from ortops.graph.opsets import NeedsOpset
+from ortops.graph.outline import Outline
+from ortops.graph.protos import opset_of
+from ortops.lowering import lower_in_place
+from ortops.optimizer.clues import may_gain
+from ortops.optimizer.foreign import TRANSLATIONS
+from ortops.optimizer.input_shapes import fix_input_shapes, fixed_sizes
+from ortops.optimizer.options import InputShapes, Options, Target
+from ortops.optimizer.rewrites import REWRITES
+from ortops.optimizer.stripping import strip_suppression
+from ortops.runtime.opening import check_loading
+from ortops.shapes import write_shapes
+
+
+def optimize(
+    model: onnx.ModelProto,
+    target: Target = "any",
+    *,
+    input_shapes: InputShapes | None = None,
+    opset: int | None = None,
+    strip_nms: bool = False,
+) -> onnx.ModelProto:
+    """A copy of `model` that uses our kernels, or other standard nodes, where that is exact and faster.
+
+    Args:
+        model: It is left as it was.
+        target: `any` applies what helps on every device, `cpu` and `cuda` all that helps on that one.
+            `standard` leaves none of our operators, so that the result needs no library.
+        input_shapes: Sizes to fix, by the name of the input. -1 leaves a size as it is.
+        opset: The version of the standard operators. What it cannot express is refused.
+        strip_nms: Ends the model before its last suppression, with the boxes and scores that enter it.
+    """
+    return optimize_and_count(model, Options(target, input_shapes, opset, strip_nms))[0]
+
+
+def optimize_and_count(model: onnx.ModelProto, options: Options) -> tuple[onnx.ModelProto, Counter[str]]:
+    """`optimize`, and how often each change was made."""
+    if not isinstance(model, onnx.ModelProto):
+        raise OrtopsError(f"expected an onnx.ModelProto, got {type(model).__name__}")
+    result = copy.deepcopy(model)
+    if counts := optimize_in_place(result, options):
+        return result, counts
+    del result  # Protobuf would keep its memory if it were overwritten.
+    return copy.deepcopy(model), counts
+
+
+@collector_paused()
+def optimize_in_place(model: onnx.ModelProto, options: Options, *, speeding: bool = True) -> Counter[str]:
+    """Always writes the shapes. Without `speeding`, it leaves out the rewrites that only save time."""
+    counts, source = Counter[str](), opset_of(model)
+    rewrites = [*TRANSLATIONS, *(REWRITES[options.target] if speeding else ())]
+    if options.input_shapes:
+        counts["input's sizes fixed"] += fix_input_shapes(model, options.input_shapes)
+        rewrites.insert(0, fixed_sizes)
+    if model.functions and (
+        options.strip_nms or may_gain(Outline(model, only_functions=True), options.target)
+    ):
+        with suppress(Unsupported):  # Their bodies then stay as they are.
+            inline_functions(model)
+    write_shapes(model)
+    if options.opset and options.opset > source:
+        convert_opset(model, options.opset)
+    if options.strip_nms:
+        counts += _rewrite(model, TRANSLATIONS)
+        counts["suppression removed, with all that follows it"] += strip_suppression(model)
+    counts += _rewrite(model, rewrites)
+    if options.target == "standard":
+        counts.update({f"{name} -> standard nodes": count for name, count in lower_in_place(model).items()})
+    if options.opset is not None:
+        convert_opset(model, options.opset)
+    if opset_of(model) != source:
+        counts[f"opset {source} -> {opset_of(model)}"] += 1
+        if options.opset and not Outline(model).unknown:
+            check_loading(model)
+    return +counts
+
+
+def _rewrite(model: onnx.ModelProto, rewrites: Sequence[Rewrite]) -> Counter[str]:
+    """Repeats until nothing changes, since a rewrite can reveal the sizes that another needs."""
+    counts = Counter[str]()
+    while True:
+        editor = Editor(model)
+        try:
+            titles = [rewrite.title for rewrite in rewrites for _ in range(editor.apply(rewrite))]
+        except NeedsOpset as need:  # Another library's node has no standard form in so old an opset.
+            if need.opset <= editor.opset:
+                raise
+            convert_opset(model, need.opset)
+            continue
+        if not titles:
+            return counts
+        counts.update(titles)
+        editor.write_back()
+        write_shapes(model)
