@@ -232,7 +232,7 @@ def test_the_command_prints_a_table_and_saves_without_reading_weights(external, 
         "RoiPool   pooled  float32  [R, 2, 7, 7]\n"
         "Flatten   flat    float32  [R, 98]\n"
         "MatMul    y       float32  [R, 81]\n",
-        "",
+        "It needs the ortops library for: RoiPool (1)\n",
     )
     assert shapes_of(onnx.load(tmp_path / "out.onnx", load_external_data=False).graph)["y"] == ["R", 81]
 
