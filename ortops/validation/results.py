@@ -16,6 +16,9 @@ from ortops.validation.kinds import Kind, is_any
 from ortops.validation.matching import ALONE, Matching
 from ortops.validation.postprocess import suppress_overlaps
 
+_LISTED_BACKGROUND = 3
+_MEASURES = {Kind.MASK: ("mask", "mask IoU"), Kind.KEYPOINTS: ("keypoints", "OKS")}
+
 
 class Match(NamedTuple):
     """A pair of positions among each side's detections. A box without a partner has None for the other."""
@@ -58,9 +61,17 @@ class ImageResult:
             and a.class_scores.shape[1:] == b.class_scores.shape[1:]
         ):
             label = int(distance(a.class_scores[match.candidate], b.class_scores[match.reference]).argmax())
-        return a.describe(match.candidate, class_names, label), b.describe(
-            match.reference, class_names, label
-        )
+        ours = a.describe(match.candidate, class_names, label) + self._similarity_text(match)
+        return ours, b.describe(match.reference, class_names, label)
+
+    def _similarity_text(self, match: Match) -> str:
+        """Boxes and scores say nothing about masks or keypoints that differ."""
+        noun, measure = _MEASURES.get(match.kind, (None, ""))
+        for ours, theirs in zip(self.candidate.shapes, self.reference.shapes, strict=False):
+            if ours.noun == theirs.noun == noun:
+                pair = ours[np.array([match.candidate])], theirs[np.array([match.reference])]
+                return f", {measure} {pair[0].similarity(pair[1])[0]:.4f}"
+        return ""
 
 
 @dataclass
@@ -105,9 +116,15 @@ class InputResult:
 def summarise(matching: Matching, frame: Frame, padding: int) -> ImageResult:
     """Keeps the detections and the differences. Of the other rows, only their number is of interest."""
     is_matched, counts = is_any(matching.kinds, Kind.MATCHED), Counter(padding=padding)
-    is_finite = np.append(matching.reference.finite, False)[matching.theirs]
+    is_finite = np.append(matching.reference.finite, True)[matching.theirs]
     is_detection = is_finite & (matching.scores > 0) & (matching.scores >= matching.criteria.detection_score)
-    entries = np.flatnonzero((is_detection | ~is_matched) & ~matching.is_ignored)
+    is_listed = (is_detection | ~is_matched) & ~matching.is_ignored
+    if not matching.criteria.tolerances.share:
+        # Thousands of background rows would bury the detections, and one of them fails the image as well.
+        background = np.flatnonzero(matching.fails & ~is_detection & ~is_any(matching.kinds, Kind.NOT_FINITE))
+        listed = 0 if (matching.fails & is_detection).any() else _LISTED_BACKGROUND
+        is_listed[background[np.argsort(-matching.scores[background], kind="stable")[listed:]]] = False
+    entries = np.flatnonzero(is_listed)
     if matching.criteria.in_place:
         # Many anchors see each object. One stands for them all, and it is one that fails if any does.
         priority = np.nan_to_num(matching.scores[entries].clip(0, 1), nan=1) + 2 * matching.fails[entries]

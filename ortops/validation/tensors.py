@@ -45,13 +45,13 @@ def output_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     """The errors of an output of unknown meaning, which may hold several quantities side by side.
 
     A row, column or channel that stays within 1 may hold scores, so it is not judged on the scale of the
-    pixels beside it. One that holds only whole numbers may hold identifiers, so it must be equal.
+    pixels beside it. One that should hold only whole numbers may hold identifiers, so it must round to them.
     """
     if not (is_float(got) and is_float(want)):
         return relative_errors(got, want, 0.0)
     scale = np.full((1,) * want.ndim, typical(want), np.float32)
     # A large or a short float has little room for a fraction, so there being whole says nothing.
-    has_fraction = (got != np.round(got)) | (want != np.round(want)) | (np.abs(want) >= _ALL_WHOLE_FROM)
+    has_fraction = (want != np.round(want)) | (np.abs(want) >= _ALL_WHOLE_FROM)
     has_fraction |= min(got.itemsize, want.itemsize) < 4
     is_large, must_be_equal = np.abs(want) > 1, np.zeros(scale.shape, bool)
     for axis in range(want.ndim):
@@ -59,7 +59,7 @@ def output_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
         scale = np.where(is_large.any(axis=others, keepdims=True), scale, np.minimum(scale, 1))
         must_be_equal = must_be_equal | ~has_fraction.any(axis=others, keepdims=True)
     errors = relative_errors(got, want, scale)
-    return np.where(must_be_equal & (errors > 0), np.maximum(errors, 1), errors)
+    return np.where(must_be_equal & (np.round(got) != want), np.maximum(errors, 1), errors)
 
 
 def describe_difference(got: np.ndarray, want: np.ndarray, error: float) -> str:

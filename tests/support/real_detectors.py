@@ -241,7 +241,10 @@ def detr(folder):
     """The trained facebook/detr-resnet-50: softmax logits with the background last."""
     from transformers import DetrForObjectDetection
 
-    model, names = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50"), ["logits", "pred_boxes"]
+    model, names = (
+        DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50", use_kernels=False),
+        ["logits", "pred_boxes"],
+    )
     return _export(Path(folder, "detr-resnet-50.onnx"), model, _fields(names), ["pixel_values"], names)
 
 

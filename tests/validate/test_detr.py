@@ -30,7 +30,9 @@ def photos(tmp_path_factory):
 def module():
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("timm")
-    return transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
+    return transformers.DetrForObjectDetection.from_pretrained(
+        "facebook/detr-resnet-50", use_kernels=False
+    ).eval()
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +58,7 @@ def test_export_passes_against_pytorch(exported, module, photos):
     report = ortops.validate(exported, module, photos, preprocessing=IMAGENET)
     print(report)
     report.assert_passed()
-    assert report.counts == {Kind.MATCHED: 400}
+    assert report.counts[Kind.MATCHED] + report.other_rows["agreeing"] == 400
     assert "logits (softmax)" in report.readings[0]
     cat = next(each for each in report.worst if each.name == str(EXAMPLE_PHOTO)).images[0].candidate
     assert module.config.id2label[int(cat.labels[cat.scores.argmax()])] == "cat"

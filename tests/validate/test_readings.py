@@ -41,6 +41,11 @@ def test_no_output_drops_out_because_of_its_name(name, values):
     assert compare(apart(**{name: values + 1}), apart(**{name: values})).verdict == "fail"
 
 
+def test_an_identifier_is_not_judged_by_its_relative_error():
+    got, want = (apart(plate=np.float32([857038 + shift, 7, 8])) for shift in (-90.06, 0))
+    assert compare(got, want).verdict == "fail"
+
+
 def test_an_ignored_output_is_named():
     report = compare(apart(time=np.float32([1])), apart(time=np.float32([2])), ignore=["time"])
     assert report.passed and "output 'time'" in report.summary()
@@ -137,3 +142,15 @@ def test_each_model_gets_inputs_of_its_own_type(tmp_path):
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)).save(tmp_path / "a.png")
     for models in ((half, full), (full, half)):
         assert ortops.validate(*models, tmp_path, precision="float16").passed
+
+
+@pytest.mark.parametrize(
+    ("row", "reading"),
+    [
+        ([10, 10, 50, 50, 0.9, 0, *[20, 30, 0.8] * 5], "x1, y1, x2, y2, score, label, keypoint*5"),
+        ([10, 10, 50, 50, 0.4, 0.9], "cx, cy, w, h, angle, score"),
+    ],
+)
+def test_the_only_row_among_padding_is_no_stray(row, reading):
+    outputs = {"dets": np.pad(np.float32([row]), [(0, 99), (0, 0)])[None]}
+    assert compare(outputs, outputs).readings == [f"{reading} in 'dets'"]

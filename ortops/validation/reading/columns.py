@@ -29,7 +29,7 @@ def list_columns(
     rows: np.ndarray, coefficients: int, may_lack_labels: bool, metadata: Metadata
 ) -> Iterator[Columns]:
     """For `[rows, columns]` with one score in each row."""
-    rows = rows[rows.any(axis=1)]  # Padding fits every order, and would make the only real row a stray.
+    rows = evidence.without_padding(rows)
     forms = [form for form in _LISTS if len(form) == rows.shape[1]]
     if rows.shape[1] > 6:
         is_real = rows[:, 4] > 0
@@ -61,7 +61,9 @@ def raw_columns(
     is_on_a_grid = has_one_in_a_cell or has_three_in_a_cell
     if width < 5 + coefficients or not (is_on_a_grid or (anchors > width and anchors >= _FEWEST_QUERIES)):
         return
-    rows = table.reshape(-1, width)
+    rows = evidence.without_padding(table.reshape(-1, width))
+    if not (is_on_a_grid or transposed) and len(rows) < table.size // width:  # Only a list is padded.
+        return
     is_score = evidence.are_scores(rows[:, 4 : width - coefficients], axis=0)
     count = _score_count(is_score, metadata)
     scores = rows[:, 4 : 4 + count]

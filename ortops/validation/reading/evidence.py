@@ -16,6 +16,12 @@ def nearly_all(holds: np.ndarray, axis: int | None = None) -> np.ndarray:
     return np.count_nonzero(~holds, axis=axis) <= strays
 
 
+def without_padding(rows: np.ndarray) -> np.ndarray:
+    """Padding fits any reading, and beside it the only real row would pass for a stray."""
+    is_real = (np.isfinite(rows) & (rows != 0) & (rows != -1)).any(axis=1)
+    return rows[is_real] if is_real.any() else rows
+
+
 def are_scores(values: np.ndarray, axis: int | None = None) -> np.ndarray:
     """From 0 to 1, or a mark of padding."""
     in_range = (values >= -0.001) & (values <= 1.001)
