@@ -7,19 +7,21 @@ probability there, times how well the region overlaps the cells of the feature m
 import itertools
 import json
 from collections.abc import Mapping
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper, parser
+import onnx_ir as ir
 from safetensors.numpy import load_file
 
 from ortops import ops
 from ortops.errors import OrtopsError
-from ortops.graph.protos import parse_nodes
+from ortops.graph.builder import Builder
+from ortops.graph.values import Value
 from ortops.models import resnet
-from ortops.shapes import infer_shapes
+from ortops.models.layers import finish, named
 
 WEIGHTS = ("timm/resnet18.a1_in1k", "model.safetensors")
 CLASS_NAMES = ("microsoft/resnet-50", "config.json")
@@ -32,59 +34,10 @@ IOU_THRESHOLD = 0.21  # No two regions overlap by exactly this, so rounding cann
 _GRID = 8
 # These weights were trained with a sigmoid per class; a cell counts as half covered at this logit.
 _EVIDENCE_LOGIT = -3.0
-
-_HEADER = f'<ir_version: 9, opset_import: ["": 19, "com.microsoft.extensions": 1, "{ops.DOMAIN}": 1]>'
-_INTERFACE = "region_classifier (uint8[bytes] image) => (float[M, 4] boxes, float[M] scores, int64[M] labels)"
-
-# Sizes are (height, width); a frame is (width, height, width, height).
-_PREPARE = """
-    pixels = com.microsoft.extensions.DecodeImage <color_space = "rgb"> (image)
-    planes = Transpose <perm = [2, 0, 1]> (pixels)
-    batch = Unsqueeze (planes, axis_0)
-    photo = Cast <to = 1> (batch)
-    photo_shape = Shape <start = 2> (photo)
-    photo_size = Cast <to = 1> (photo_shape)
-    photo_side = ReduceMax (photo_size)
-    aspect = Div (photo_size, photo_side)
-    exact_size = Mul (aspect, longer_side)
-    whole_size = Round (exact_size)
-    size = Max (whole_size, stride)
-    shape = Cast <to = 7> (size)
-    resized = Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes = [2, 3]> (photo, , , shape)
-    centred = Sub (resized, mean)
-    normalised = Div (centred, std)
-    frame = Gather (size, frame_order)
-    regions = Mul (unit_regions, frame)
-    rois = Add (regions, half_stride)
-"""
-_RESPOND = """
-    cell_logits = Conv ({features}, fc_weight, evidence_bias)
-    evidence = Sigmoid (cell_logits)
-    total_evidence = GlobalAveragePool (evidence)
-"""
-_SCORE = """
-    logits = Conv (region_features, fc_weight, fc_bias)
-    class_logits = Flatten (logits)
-    probabilities = Softmax (class_logits)
-    common = Mul (region_evidence, region_areas)
-    both = Add (total_evidence, region_areas)
-    either = Sub (both, common)
-    cover = Div (common, either)
-    class_cover = Flatten (cover)
-    class_scores = Mul (probabilities, class_cover)
-    region_scores = ReduceMax <keepdims = 0> (class_scores, axis_1)
-    region_labels = ArgMax <axis = 1, keepdims = 0> (class_scores)
-    nms_boxes = Unsqueeze (unit_regions, axis_0)
-    nms_scores = Unsqueeze (region_scores, axes_0_1)
-"""
-_SELECT = """
-    photo_frame = Gather (photo_size, frame_order)
-    region_boxes = Mul (unit_regions, photo_frame)
-    kept = Squeeze (kept_column, axis_1)
-    boxes = Gather (region_boxes, kept)
-    scores = Gather (region_scores, kept)
-    labels = Gather (region_labels, kept)
-"""
+_MEAN = 255 * np.reshape([0.485, 0.456, 0.406], (3, 1, 1))
+_STD = 255 * np.reshape([0.229, 0.224, 0.225], (3, 1, 1))
+# Turns a height and width into what a box's corners are multiplied by.
+_AS_CORNERS = [1, 0, 1, 0]
 
 
 def build(weights: Mapping[str, np.ndarray] | None = None) -> onnx.ModelProto:
@@ -93,27 +46,42 @@ def build(weights: Mapping[str, np.ndarray] | None = None) -> onnx.ModelProto:
     `weights` is a ResNet-18's state dictionary, by default downloaded from Hugging Face.
     """
     weights = weights or load_file(_download(*WEIGHTS))
-    backbone = resnet.Backbone(weights, "normalised")
-    model = parser.parse_model(f"{_HEADER} {_INTERFACE} {{}}")
-    model.graph.node.extend(
-        [
-            *parse_nodes(_PREPARE),
-            *backbone.nodes,
-            *parse_nodes(_RESPOND.format(features=f'"{backbone.output}"')),
-            *_average(backbone.output, "region_features"),
-            *_average("evidence", "region_evidence"),
-            *parse_nodes(_SCORE),
-            *_suppress(),
-            *parse_nodes(_SELECT),
-        ]
+    g, regions = Builder(), _unit_regions()
+    photo = _decode(g, g.input("image", np.uint8, ["bytes"]))
+    photo_size = g.cast(g.shape(photo, 2), np.float32)
+    aspect = photo_size / g.op("ReduceMax", photo_size)
+    size = g.op("Max", g.op("Round", aspect * LONGER_SIDE), np.float32(resnet.STRIDE))
+    # ResNet centres a cell on its first pixel, the pooling operator on its middle.
+    rois = regions * g.take(size, _AS_CORNERS, 0) + resnet.STRIDE / 2
+    resized = g.op(
+        "Resize",
+        photo,
+        None,
+        None,
+        g.cast(size, np.int64),
+        mode="linear",
+        antialias=1,
+        exclude_outside=1,
+        axes=[2, 3],
     )
-    for node in model.graph.node:
-        node.name = node.output[0]
-    model.graph.initializer.extend(backbone.initializers)
-    model.graph.initializer.extend(
-        numpy_helper.from_array(array, name) for name, array in _constants(weights).items()
+    features = resnet.backbone(g, named((resized - _MEAN) / _STD, "normalised"), weights)
+    class_scores = _score(g, features, rois, weights)
+
+    g.label = "select"
+    scores = g.op("ReduceMax", class_scores, [1], keepdims=0)
+    labels = g.op("ArgMax", class_scores, axis=1, keepdims=0)
+    # As one class, so that an object does not come out under several similar names.
+    *_, index = g.ours_with(
+        ops.MultiClassNms,
+        ["detections", "counts", "index"],
+        boxes=regions[None],
+        scores=g.unsqueeze(scores, [0, 1]),
+        score_threshold=SCORE_THRESHOLD,
+        nms_threshold=IOU_THRESHOLD,
     )
-    return infer_shapes(model)
+    kept, boxes = g.squeeze(index, [1]), regions * g.take(photo_size, _AS_CORNERS, 0)
+    boxes, scores, labels = (g.take(each, kept, 0) for each in (boxes, scores, labels))
+    return finish(g, "region_classifier", "M", boxes=boxes, scores=scores, labels=labels)
 
 
 def class_names() -> list[str]:
@@ -121,57 +89,39 @@ def class_names() -> list[str]:
     return [names[str(label)].split(",")[0] for label in range(len(names))]
 
 
-def _average(feature_map: str, output: str) -> list[onnx.NodeProto]:
-    """Without offsets and with one bin, the operator gives the bilinear mean of each region."""
-    return ops.DeformablePSRoiPool(
-        x=feature_map, rois="rois", y=output, spatial_scale=1 / resnet.STRIDE, sample_per_part=8
-    ).nodes()
+def _decode(g: Builder, encoded: Value) -> Value:
+    """A batch of one photo, in float32."""
+    g.label = "prepare"
+    result = ir.val("pixels", ir.DataType.UINT8, [None, None, 3])
+    decoder = ir.node(
+        "DecodeImage", [], {"color_space": "rgb"}, domain="com.microsoft.extensions", outputs=[result]
+    )
+    [pixels] = g.copy(decoder, [encoded])
+    return g.cast(g.unsqueeze(g.transpose(pixels, [2, 0, 1]), [0]), np.float32)
 
 
-def _suppress() -> list[onnx.NodeProto]:
-    """As one class, so that an object does not come out under several similar names."""
-    return ops.MultiClassNms(
-        boxes="nms_boxes",
-        scores="nms_scores",
-        detections="kept_rows",
-        counts="kept_count",
-        index="kept_column",
-        score_threshold=SCORE_THRESHOLD,
-        nms_threshold=IOU_THRESHOLD,
-    ).nodes()
+def _score(g: Builder, features: Value, rois: Value, weights: Mapping[str, np.ndarray]) -> Value:
+    """`[regions, classes]`."""
+    g.label = "score"
+    # Without offsets and with one bin, the operator gives the bilinear mean of each region.
+    average = partial(
+        g.ours, ops.DeformablePSRoiPool, rois=rois, spatial_scale=1 / resnet.STRIDE, sample_per_part=8
+    )
+    weight, bias = g.constant(weights["fc.weight"][:, :, None, None], name="fc.weight"), weights["fc.bias"]
+    logits = g.op("Conv", named(average(x=features), "region_features"), weight, bias)
+    evidence = g.op("Sigmoid", named(g.op("Conv", features, weight, bias - _EVIDENCE_LOGIT), "cell_logits"))
+    regions = _unit_regions()
+    areas = np.prod(regions[:, 2:] - regions[:, :2], axis=1).reshape(-1, 1, 1, 1)
+    intersection = average(x=evidence) * areas
+    iou = intersection / (g.op("GlobalAveragePool", evidence) + areas - intersection)
+    return g.op("Softmax", g.op("Flatten", logits)) * g.op("Flatten", iou)
 
 
 def _unit_regions() -> np.ndarray:
     """Each box on the grid that spans two cells or more, and is at most three times as long as it is wide."""
     spans = [(low, high) for low, high in itertools.combinations(range(_GRID + 1), 2) if high - low >= 2]
     boxes = [(x1, y1, x2, y2) for x1, x2 in spans for y1, y2 in spans if 1 / 3 <= (x2 - x1) / (y2 - y1) <= 3]
-    return np.array(boxes) / _GRID
-
-
-def _constants(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    regions = _unit_regions()
-    floats = {
-        "longer_side": LONGER_SIDE,
-        "stride": resnet.STRIDE,
-        # ResNet centres a cell on its first pixel, the operator on its middle.
-        "half_stride": resnet.STRIDE / 2,
-        "mean": 255 * np.reshape([0.485, 0.456, 0.406], (3, 1, 1)),
-        "std": 255 * np.reshape([0.229, 0.224, 0.225], (3, 1, 1)),
-        "unit_regions": regions,
-        "region_areas": np.prod(regions[:, 2:] - regions[:, :2], axis=1).reshape(-1, 1, 1, 1),
-        "fc_weight": weights["fc.weight"][:, :, None, None],
-        "fc_bias": weights["fc.bias"],
-        "evidence_bias": weights["fc.bias"] - _EVIDENCE_LOGIT,
-    }
-    integers = {
-        "axis_0": [0],
-        "axis_1": [1],
-        "axes_0_1": [0, 1],
-        "frame_order": [1, 0, 1, 0],
-    }
-    return {name: np.array(value, np.float32) for name, value in floats.items()} | {
-        name: np.array(value, np.int64) for name, value in integers.items()
-    }
+    return np.array(boxes, np.float32) / _GRID
 
 
 def _download(repository: str, file: str) -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ortops.models.rfcn.scenes import CLASSES
+from ortops.models.digits.scenes import CLASSES
 
 WEIGHTS = Path(str(resources.files("ortops.models") / "rfcn/weights.safetensors"))
 

@@ -3,16 +3,16 @@
 from typing import Self
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ortops.graph.files import PathLike, replacing
+from ortops.graph.files import PathLike
+from ortops.models.digits.training import ConvBlock, Network
 from ortops.models.rfcn import architecture
 from ortops.torch import layers
 
 
-class RFCN(nn.Module):
+class RFCN(Network):
     """Takes `[N, 3, H, W]` pixels from 0 to 1. Gives rows of label, score and box, and their counts.
 
     With `deformable` off it has no offset branch, and pools with `PSRoiPool`.
@@ -22,8 +22,7 @@ class RFCN(nn.Module):
         super().__init__()
         self.backbone, channels = nn.Sequential(), 3
         for width, stride, dilation in architecture.BACKBONE:
-            convolution = nn.Conv2d(channels, width, 3, stride, dilation, dilation, bias=False)
-            self.backbone.append(nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)))
+            self.backbone.append(ConvBlock(channels, width, nn.ReLU(inplace=True), 3, stride, dilation))
             channels = width
         self.heads = nn.ModuleDict(
             {name: nn.Conv2d(channels, n, 1) for name, n in architecture.HEADS.items()}
@@ -70,16 +69,6 @@ class RFCN(nn.Module):
         offsets = [self.pool(maps["offset_maps"], rois, rois_num)] if self.deformable else []
         pooled = (self.pool(maps[name], rois, rois_num, *offsets) for name in ("class_maps", "box_maps"))
         return [bins.mean((2, 3)) for bins in pooled]
-
-    def fold(self) -> Self:
-        """Ends training: each batch normalisation becomes part of its convolution."""
-        for block in self.eval().backbone:
-            block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()
-        return self
-
-    def save(self, path: PathLike) -> None:
-        with replacing(path) as draft:
-            draft.write_bytes(save({name: each.contiguous() for name, each in self.state_dict().items()}))
 
     @classmethod
     def load(cls, path: PathLike = architecture.WEIGHTS) -> Self:

@@ -1,82 +1,46 @@
 """The seeded training recipe: `python -m ortops.models.rfcn.train WEIGHTS.safetensors`."""
 
-import itertools
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, NamedTuple
+from functools import partial
+from typing import Annotated
 
-import numpy as np
 import torch
 import typer
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import box_iou, sigmoid_focal_loss
 
-from ortops.models.rfcn import architecture, scenes
+from ortops.models.digits.training import BATCH, Batch, WeightsToWrite, fit
+from ortops.models.rfcn import architecture
 from ortops.models.rfcn.network import RFCN, delta_units
 
 STEPS = 8000
-_BATCH = 8
-_SCENES = 16000
-_LEARNING_RATE = 0.006
 _PROPOSALS = 32
 _MATCHING_OVERLAP = 0.5
 
 
-class Batch(NamedTuple):
-    images: Tensor
-    boxes: Tensor
-    """`[N, G, 4]`, padded with empty boxes, which overlap nothing."""
-    labels: Tensor
-
-
 def train(*, deformable: bool = True, steps: int = STEPS, seed: int = 0) -> RFCN:
     torch.manual_seed(seed)
-    batches = _batches(np.random.default_rng(seed), min(_SCENES, steps * _BATCH))
-    network = RFCN(deformable).to(memory_format=torch.channels_last)
+    network = RFCN(deformable)
     network.proposals.pre_nms_top_n, network.proposals.post_nms_top_n = 4 * _PROPOSALS, _PROPOSALS
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, steps, pct_start=0.15)
-    for step, batch in enumerate(itertools.islice(batches, steps)):
-        maps = network.maps(batch.images)
-        losses = _proposal_losses(network, maps, batch) | _region_losses(network, maps, batch)
-        optimizer.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()
-        optimizer.step()
-        schedule.step()
-        if step % 200 == 0:
-            listed = ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items())
-            print(f"step {step}: {listed}", flush=True)
+    fit(network, partial(_losses, network), steps, seed)
     network.proposals = RFCN(deformable).proposals
-    return network.fold()
+    return network
 
 
-def _batches(random: np.random.Generator, count: int) -> Iterator[Batch]:
-    """Each scene comes back with its colour channels in another order, and half the time as a negative."""
-    pool = [scenes.generate(seed, training=True) for seed in range(count)]
-    while True:
-        for indices in random.permutation(count).reshape(-1, _BATCH):
-            chosen = [pool[index] for index in indices]
-            pixels = np.stack([np.asarray(scene.picture)[:, :, random.permutation(3)] for scene in chosen])
-            pixels[::2] ^= 255
-            images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
-            yield Batch(
-                images.contiguous(memory_format=torch.channels_last) / 255,
-                pad_sequence([torch.from_numpy(scene.boxes) for scene in chosen], batch_first=True),
-                pad_sequence([torch.from_numpy(scene.labels) for scene in chosen], batch_first=True),
-            )
+def _losses(network: RFCN, batch: Batch) -> dict[str, Tensor]:
+    maps = network.maps(batch.images)
+    return _proposal_losses(network, maps, batch) | _region_losses(network, maps, batch)
 
 
 def _proposal_losses(network: RFCN, maps: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
     """An anchor answers for a digit if it overlaps it nearly as well as any anchor does."""
     anchors = network.anchors(maps)
-    overlaps = box_iou(batch.boxes, anchors.expand(_BATCH, -1, -1))
+    overlaps = box_iou(batch.boxes, anchors.expand(BATCH, -1, -1))
     fit, digit = (overlaps / overlaps.amax(2, keepdim=True).clamp(min=1e-6)).max(1)
     positive = fit > 0.75
     image, anchor = positive.nonzero().T
     logits = maps["objectness"].permute(0, 2, 3, 1).flatten(1)
-    deltas = maps["anchor_deltas"].permute(0, 2, 3, 1).reshape(_BATCH, -1, 4)
+    deltas = maps["anchor_deltas"].permute(0, 2, 3, 1).reshape(BATCH, -1, 4)
     objectness = sigmoid_focal_loss(logits, positive.float(), alpha=0.5)[positive | (fit < 0.55)]
     targets = _anchor_deltas(anchors[anchor], batch.boxes[image, digit[positive]])
     return {
@@ -111,14 +75,12 @@ def _region_losses(network: RFCN, maps: dict[str, Tensor], batch: Batch) -> dict
 
 
 def main(
-    weights: Annotated[Path, typer.Argument(help="The safetensors file to write.")],
+    weights: WeightsToWrite,
     deformable: Annotated[bool, typer.Option("--deformable/--plain", help="Learn offsets, or not.")] = True,
     steps: Annotated[int, typer.Option(min=20)] = STEPS,
     seed: int = 0,
 ) -> None:
     """Train the R-FCN on generated scenes."""
-    if not weights.parent.is_dir():
-        raise typer.BadParameter(f"the folder {weights.parent} does not exist")
     train(deformable=deformable, steps=steps, seed=seed).save(weights)
 
 

@@ -4,8 +4,6 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from onnx import helper
 
 import ortops
@@ -17,26 +15,6 @@ from ortops.validation.geometry import iou
 @pytest.fixture(scope="module")
 def model():
     return rfcn.build()
-
-
-@pytest.fixture
-def torch():
-    pytest.importorskip("torchvision")
-    return sys.modules["torch"]
-
-
-@given(st.integers(0, 10**6), st.tuples(st.integers(1, 200), st.integers(1, 200)))
-def test_scenes_repeat_and_hold_their_boxes(seed, size):
-    scene, again = scenes.generate(seed, size), scenes.generate(seed, size)
-    assert scene.pixels.shape == (1, 3, *size[::-1])
-    np.testing.assert_array_equal(scene.pixels, again.pixels)
-    assert scene.boxes.shape == (len(scene.labels), 4)
-    assert ((scene.boxes >= 0) & (scene.boxes <= size * 2)).all()
-
-
-def test_training_scenes_are_others():
-    seen = {box.tobytes() for seed in range(20) for box in scenes.generate(seed, training=True).boxes}
-    assert not seen & {box.tobytes() for seed in range(20) for box in scenes.generate(seed).boxes}
 
 
 def test_the_model_is_small_valid_and_needs_no_torch(model):

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.interpolate import make_interp_spline
 
-# From scikit-image; docs/rfcn.md has the credits. Training never sees the cat.
-_TRAINING_PHOTOS = tuple(f"rfcn/backgrounds/{name}.jpg" for name in ("coffee", "rocket", "grass", "gravel"))
+# From scikit-image; docs/digits.md has the credits. Training never sees the cat.
+_TRAINING_PHOTOS = tuple(f"digits/backgrounds/{name}.jpg" for name in ("coffee", "rocket", "grass", "gravel"))
 _UNSEEN_PHOTOS = ("cat.jpg",)
 
 # The strokes of each digit, as points "xy" on a 10×10 grid. A stroke is a smooth curve through its points.
