@@ -118,3 +118,14 @@ def test_weights_that_broadcast_stay():
 @pytest.mark.parametrize("name", ["s1", "stacked", "weighted"])
 def test_inner_value_is_used(name):
     assert_left_alone(exposing(parse(ATTENTION), name))
+
+
+@pytest.mark.parametrize(("images", "queries"), [(2, 5), (1, 5), (2, 1), (1, 1)])
+def test_weights_that_broadcast_only_in_some_runs(images, queries):
+    model = parse("""(float[B,8,6,7] map, float[B,Q,4,2] grid, float[M,1,R,4] w) => (float[?,8,?] y)
+    <int64[1] last = {-1}> {
+        s = GridSample(map, grid)  p = Mul(s, w)  y = ReduceSum<keepdims=0>(p, last) }""")
+    result = optimized(model)
+    assert "DeformableAttention" in op_types(result)
+    few_weights = random_feeds(model, B=2, Q=5, M=images, R=queries)
+    assert_equivalent(model, result, few_weights, random_feeds(model, B=images, Q=queries, M=2, R=5))
