@@ -46,7 +46,9 @@ def print_row(name: str, path: Path, repeats: int) -> None:
     times = [(seconds(plain_session, path), seconds(our_session, path)) for _ in range(repeats)]
     plain, ours = map(min, zip(*times, strict=True))
     size = path.stat().st_size / 1e6
-    print(f"| {name} | {size:.0f} | {rewrites} | {plain:.3f} | {ours:.3f} | {ours / plain:.2f}× |", flush=True)
+    print(
+        f"| {name} | {size:.0f} | {rewrites} | {plain:.3f} | {ours:.3f} | {ours / plain:.2f}× |", flush=True
+    )
 
 
 def main() -> None:

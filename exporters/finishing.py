@@ -14,6 +14,7 @@ from ortops.graph.skeleton import LEFT_OUT
 from ortops.graph.weights import external_tensors
 from ortops.optimizer.options import Options
 from ortops.optimizer.pipeline import optimize_in_place
+from ortops.optimizer.record import record_target
 
 DEFAULT_OPSET = 18
 """In later ones, ONNX Runtime's CUDA provider lacks Resize and Pad in most releases that we support."""
@@ -39,6 +40,8 @@ def finish(
     if options.opset is None and opset_of(proto) > DEFAULT_OPSET:
         with suppress(Unsupported):
             convert_opset(proto, DEFAULT_OPSET)
+    if speeding:
+        record_target(proto, options.target)
     for tensor in external_tensors(proto):
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")

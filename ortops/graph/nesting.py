@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import onnx
 
 from ortops.errors import OrtopsError
+from ortops.graph.protos import subgraphs
 
 # Protobuf itself reads little more than this many subgraphs inside each other.
 MAX_DEPTH = 30
@@ -23,7 +24,7 @@ def check_nesting(model: onnx.ModelProto) -> None:
             raise OrtopsError(TOO_DEEP)
         inner = []
         for node in nodes:
-            inner += [measure(each.g.node, depth + 1) for each in node.attribute if each.HasField("g")]
+            inner += [measure(graph.node, depth + 1) for graph in subgraphs(node)]
             if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
                 if key not in measured:
                     levels, added = measure(functions[key].node, depth + 1)

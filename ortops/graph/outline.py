@@ -1,12 +1,13 @@
 """A quick look at a model's protobuf: which kinds of nodes it has, and which read which."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from functools import cache, cached_property
 
 import onnx
 
 from ortops import ops
-from ortops.graph.protos import all_graphs, kind_of, opset_of, with_subgraphs
+from ortops.graph.protos import kind_of, opset_of, subgraphs
 
 # ONNX Runtime has kernels of its own in these.
 _RUNTIME_DOMAINS = ("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
@@ -24,15 +25,24 @@ class Outline:
         self.model, self.opset = model, opset_of(model)
         self.nodes: dict[str, list[onnx.NodeProto]] = defaultdict(list)
         """By their kind."""
-        self._makers: dict[str, tuple[str, onnx.NodeProto]] = {}
+        self.graphs = [model.graph]
         bodies = [function.node for function in model.functions] + (
             [] if only_functions else [model.graph.node]
         )
-        for node in (node for body in bodies for node in with_subgraphs(body)):
-            kind = kind_of(node.domain, node.op_type)
-            self.nodes[kind].append(node)
-            for name in node.output:
-                self._makers[name] = kind, node
+        for body in bodies:
+            self._note(body)
+
+    def _note(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        for node in nodes:
+            self.nodes[kind_of(node.domain, node.op_type)].append(node)
+            for graph in subgraphs(node):
+                self.graphs.append(graph)
+                self._note(graph.node)
+
+    @cached_property
+    def _makers(self) -> dict[str, tuple[str, onnx.NodeProto]]:
+        by_kind = self.nodes.items()
+        return {name: (kind, node) for kind, nodes in by_kind for node in nodes for name in node.output}
 
     def has(self, *kinds: str) -> bool:
         return any(map(self.nodes.get, kinds))
@@ -53,7 +63,7 @@ class Outline:
 
     def readers(self, maker: str, *kinds: str) -> list[onnx.NodeProto]:
         """The nodes of these kinds that read the result of a node of the kind `maker`."""
-        nodes = (node for kind in kinds for node in self.nodes.get(kind, ()) if self.has(maker))
+        nodes = (node for kind in kinds if self.has(maker) for node in self.nodes.get(kind, ()))
         return [node for node in nodes if maker in map(self.maker, node.input)]
 
     def node_of(self, name: str) -> onnx.NodeProto | None:
@@ -62,9 +72,7 @@ class Outline:
     @cached_property
     def stored(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the initializers and constants."""
-        shapes = {
-            each.name: tuple(each.dims) for graph in all_graphs(self.model) for each in graph.initializer
-        }
+        shapes = {each.name: tuple(each.dims) for graph in self.graphs for each in graph.initializer}
         for node in self.nodes.get("Constant", ()):
             for name, each in zip(node.output, node.attribute, strict=False):
                 length = len(each.ints) + len(each.floats)

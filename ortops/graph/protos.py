@@ -9,6 +9,7 @@ from ortops.errors import OrtopsError
 
 # Exporters write these for every free size, without meaning that the sizes are equal.
 NO_NAMES = ("", "?", "*", "-1", "None")
+_COMMON_WITHOUT_BODIES = frozenset(["BatchNormalization", "Cast", "Concat", "Constant", "Conv", "Gather"])
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -22,7 +23,14 @@ def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
     """The main graph, and every branch and body."""
     yield model.graph
     for node in all_nodes(model):
-        yield from (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+        yield from subgraphs(node)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """A node's own branches or body."""
+    if node.op_type in _COMMON_WITHOUT_BODIES and not node.domain:  # Reading attributes is slow.
+        return []
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:
@@ -34,9 +42,8 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
 def with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from with_subgraphs(attribute.g.node)
+        for graph in subgraphs(node):
+            yield from with_subgraphs(graph.node)
 
 
 def kind_of(domain: str, op_type: str) -> str:
@@ -54,7 +61,7 @@ def check_nodes(model: onnx.ModelProto) -> None:
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": (opset := opset_of(model))}
     for node in with_subgraphs(model.graph.node):
-        is_plain = node.op_type != "Constant" and not any(each.HasField("g") for each in node.attribute)
+        is_plain = node.op_type != "Constant" and not subgraphs(node)
         if is_plain and not node.domain and onnx.defs.has(node.op_type, opset):
             try:
                 onnx.checker.check_node(node, context)

@@ -113,10 +113,11 @@ def _shapes(o: Outline) -> Callable[[str], Sizes | None]:
 
     @cache
     def types(inferring: bool) -> dict[str, onnx.TypeProto]:
-        model = onnx.shape_inference.infer_shapes(o.model, data_prop=True) if inferring else o.model
-        values = (
-            each for graph in all_graphs(model) for each in (*graph.input, *graph.value_info, *graph.output)
-        )
+        graphs = o.graphs
+        if inferring:
+            model = onnx.shape_inference.infer_shapes(o.model, data_prop=True)
+            graphs = list(all_graphs(model)) if len(graphs) > 1 else [model.graph]
+        values = (each for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output))
         return {each.name: each.type for each in values}
 
     def shape(name: str) -> Sizes | None:

@@ -19,6 +19,7 @@ from ortops.optimizer.clues import may_gain
 from ortops.optimizer.foreign import TRANSLATIONS
 from ortops.optimizer.input_shapes import fix_input_shapes, fixed_sizes
 from ortops.optimizer.options import InputShapes, Options, Target
+from ortops.optimizer.record import record_target
 from ortops.optimizer.rewrites import REWRITES
 from ortops.optimizer.stripping import strip_suppression
 from ortops.runtime.opening import check_loading
@@ -52,6 +53,7 @@ def optimize_and_count(model: onnx.ModelProto, options: Options) -> tuple[onnx.M
         raise OrtopsError(f"expected an onnx.ModelProto, got {type(model).__name__}")
     result = copy.deepcopy(model)
     if counts := optimize_in_place(result, options):
+        record_target(result, options.target)
         return result, counts
     del result  # Protobuf would keep its memory if it were overwritten.
     return copy.deepcopy(model), counts

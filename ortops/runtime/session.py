@@ -20,6 +20,7 @@ from ortops.graph.files import PathLike
 from ortops.graph.outline import EXTENSION_DOMAINS, Outline, listed
 from ortops.optimizer.clues import may_gain
 from ortops.optimizer.options import Target
+from ortops.optimizer.record import is_optimized_for
 from ortops.runtime import cuda
 from ortops.runtime.library import get_library_path
 from ortops.runtime.source import Source, config_entry
@@ -111,6 +112,8 @@ class InferenceSession(onnxruntime.InferenceSession):
         self._point_at(self._original)  # ONNX Runtime would hold on to the rewritten bytes.
 
     def _load_rewritten(self, source: Source, target: Target, start: Start) -> bool:
+        if is_optimized_for(source.outline.model, target):
+            return False
         try:
             return may_gain(source.outline, target) and self._rewrite_and_start(source, target, start)
         except Exception:

@@ -10,7 +10,7 @@ from onnx import TensorProto
 from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.graph.nesting import check_nesting
-from ortops.graph.protos import all_nodes
+from ortops.graph.protos import all_nodes, subgraphs
 from ortops.shapes.control_flow import CONTROL_FLOW
 from ortops.shapes.corrections import CORRECTIONS
 from ortops.shapes.equivalents import infer_equivalent
@@ -179,7 +179,7 @@ class _Scope:
             return []  # Exporters guard such nodes by the very sizes that rule them out.
 
     def _uncorrected(self, node: Node) -> list[Tensor]:
-        bodies = [attribute.g for attribute in node.proto.attribute if attribute.HasField("g")]
+        bodies = subgraphs(node.proto)
         for body in bodies:
             self._body(body, [read_type(value.type).rank_only() for value in body.input])
         return [] if bodies else infer_standard(node.proto, node.inputs, self.opsets)
