@@ -15,6 +15,7 @@ from ortops.exporters.paddle import control_flow, registry
 from ortops.exporters.paddle.control_flow import Variable
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.values import Call, Type, Value, note_origin
+from ortops.optimizer.options import InputShapes
 from ortops.paddle_format.program import (
     COPY,
     IF,
@@ -46,10 +47,10 @@ class Converter:
         self._visited = itertools.count()
         self._unrolled = itertools.count()
 
-    def convert(self, weights: dict[str, np.ndarray]) -> ir.Model:
+    def convert(self, weights: dict[str, np.ndarray], input_shapes: InputShapes) -> ir.Model:
         g, program = self._g, self._program
         scope: Scope = ChainMap()
-        g.inputs = self._add_inputs(scope)
+        g.inputs = self._add_inputs(scope, input_shapes)
         names = [g.reserve(name) for name, _ in program.outputs]
         for name, variable in program.parameters.items():
             scope[variable] = g.constant(weights[name], name=name)
@@ -80,11 +81,12 @@ class Converter:
             )
         return model
 
-    def _add_inputs(self, scope: Scope) -> list[Value]:
+    def _add_inputs(self, scope: Scope, input_shapes: InputShapes) -> list[Value]:
         g, inputs, counts = self._g, [], []
         for name, variable in self._program.inputs.items():
             (declared,) = self._declared(variable)
-            value = scope[variable] = g.value(Type(declared.dtype, declared.shape), g.reserve(name))
+            shape = _fixed(declared.shape, input_shapes.get(name, ()))
+            value = scope[variable] = g.value(Type(declared.dtype, shape), g.reserve(name))
             inputs.append(value)
             if declared.has_lod and value.rank:
                 counts.append(g.value(Type(np.dtype(np.int32), (None,)), g.reserve(f"{name}.rois_num")))
@@ -190,6 +192,13 @@ class Converter:
             except Unsupported:
                 continue
             scope[name] = values[0] if isinstance(self._program.types.get(name), Declared) else values
+
+
+def _fixed(shape: tuple[int | None, ...], wanted: Sequence[int]) -> tuple[int | None, ...]:
+    """Some operators convert only with known sizes. The optimizer refuses those that do not fit."""
+    if len(wanted) != len(shape):
+        return shape
+    return tuple(int(new) if old is None and new > 0 else old for old, new in zip(shape, wanted, strict=True))
 
 
 def _named(

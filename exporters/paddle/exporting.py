@@ -61,8 +61,8 @@ def _check_that_it_is_no_weight(output: Path, weights: list[Path]) -> None:
 
 
 def convert(program: Program, weights: dict[str, np.ndarray], options: Options) -> onnx.ModelProto:
-    g = Graph(options.target == "standard", program.version)
-    model = Converter(program, g).convert(weights)
+    g = Graph(program.version)
+    model = Converter(program, g).convert(weights, options.input_shapes or {})
     result = finish(model, options, read=lambda tensor: bytes_of(tensor.numpy()))
     check_loading(result)  # Paddle has kernels for types that ONNX Runtime lacks.
     return result

@@ -15,12 +15,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LEGACY_SPELLING = re.compile(r"(?P<name>\w+)\((?P<arguments>.*)\)(?: -> (?P<outputs>.+))?")
 
-# Bookkeeping, the choice of device or library, and what only training or calibration reads.
+# Bookkeeping, the choice of device or library, and what only training, calibration or a server reads.
 _NEVER_MATTER = re.compile(
     r"op_\w+|struct_name|stop_gradient|persistable|place|place_type|force_cpu|is_test|with_quant_attr"
     r"|use_(cudnn|mkldnn|onednn|quantizer|addto)|(mkldnn|onednn)_data_type|force_fp32_output"
     r"|workspace_size_MB|exhaustive_search|[xy]_data_format|[sS]cale_(x|y|in|in_eltwise|out|weights)"
-    r"|fuse_(alpha|beta|brelu_threshold)|out_threshold|\w+\d_threshold|skip_quant|grad_inplace|quantization_type"
+    r"|fuse_(alpha|beta|brelu_threshold)|out_(threshold|min|max)|\w+\d_threshold|skip_quant|grad_inplace"
+    r"|quantization_type|bit_length|(activation|weight)_bits|.+\.(min|max)|entry(_config)?|table_class"
 )
 # Fusions that Paddle's optimizer switches on, and parameter servers. They do not matter while they are off.
 _MATTER_WHEN_SET = re.compile(

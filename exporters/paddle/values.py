@@ -27,11 +27,7 @@ def arguments_of(value: Value, translation: Callable[..., Any]) -> dict[str, Any
     return dict(origin.arguments) if origin and origin.function is translation else {}
 
 
-def comes_from(value: Value, translation: Callable[..., Any], steps: int) -> bool:
-    """Whether that translation made this value, or one that lies at most `steps` operators before it."""
-    origin = value.ir_value.meta.get(_ORIGIN)
-    if origin is None or origin.function is translation:
-        return origin is not None
-    lists = (each if isinstance(each, list) else [each] for each in origin.arguments.values())
-    earlier = (item for items in lists for item in items if isinstance(item, Value))
-    return steps > 0 and any(comes_from(each, translation, steps - 1) for each in earlier)
+def made_by(value: Value) -> str | None:
+    """The type of the ONNX node that gives this value."""
+    node = value.ir_value.producer()
+    return None if node is None else node.op_type

@@ -137,8 +137,8 @@ def _read_tensor(content: mmap.mmap | bytes, offset: int) -> tuple[np.ndarray, i
 def _contradicts(weight: np.ndarray, declared: Declared) -> bool:
     """Paddle never compares the two shapes, and its own tools let them differ.
 
-    The quantizers add axes of size 1 to scales. The state of a quantizer or of an RNN's dropout is declared
-    with one element or none, and takes its size when the model first runs.
+    The quantizers add axes of size 1 to scales. The state of a quantizer or of an RNN's dropout may be
+    declared with one element or none, whatever it holds.
     """
     stored, stated = ([size for size in shape if size != 1] for shape in (weight.shape, declared.shape))
     return weight.size > 1 and bool(stated) and all(stated) and stored != stated

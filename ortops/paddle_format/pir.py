@@ -59,7 +59,7 @@ class _Reader:
     def __init__(self) -> None:
         self.parameters: dict[str, str] = {}
         self.types: dict[str, Declared | list[Declared]] = {}
-        self._variables: dict[int, str] = {}
+        self._variables: dict[int, str] = {0: ""}
 
     def block(self, block: dict, results: list[str], depth: int) -> list[Op]:
         """Reads a block that ends by writing what it yields to `results`."""
@@ -67,10 +67,14 @@ class _Reader:
         ops = []
         for entry in block["ops"]:
             if entry["#"] == "p":
-                name = entry["A"][-1]
-                self._variables[entry["O"]["%"]] = self.parameters.setdefault(name, self._define(entry["O"]))
+                self._parameter(entry["A"][-1], entry["O"], is_stored=entry.get("OA", [True])[0])
                 continue
             op = self._op(entry)
+            if op.type == "data" and any(
+                each["N"] == "persistable" and _attribute(each["AT"])[0] for each in entry.get("OA", ())
+            ):
+                self._parameter(op.attributes["name"], entry["O"][0], is_stored=True)
+                continue
             inner = [region["blocks"][0] for region in entry.get("regions", [])]
             if op.type == "cf.yield":
                 ops += _copy_at_once(op.reads, results)
@@ -83,6 +87,12 @@ class _Reader:
                 ops.append(op)
         return ops
 
+    def _parameter(self, name: str, result: dict, is_stored: bool) -> None:
+        """One that is not stored, such as the state of an RNN's dropout, counts as an absent input."""
+        self._variables[result["%"]] = (
+            self.parameters.setdefault(name, self._define(result)) if is_stored else ""
+        )
+
     def _loop(self, op: Op, body: dict, depth: int) -> list[Op]:
         carried = [f"{body['#']}.condition", *(self._define(arg, key="#") for arg in body["args"])]
         loop = control(WHILE, carried[0], self.block(body, carried, depth + 1))
@@ -90,7 +100,7 @@ class _Reader:
 
     def _op(self, entry: dict) -> Op:
         dialect, _, name = entry["#"].partition(".")
-        inputs = [[self._variables[operand["%"]]] if operand["%"] else [] for operand in entry["I"]]
+        inputs = [list(filter(None, [self._variables[operand["%"]]])) for operand in entry["I"]]
         outputs = [[self._define(result)] for result in entry["O"]]
         if name.endswith("_") and not _OVERWRITES_STATE.fullmatch(name):
             outputs[0] = inputs[_OVERWRITTEN_INPUT.get(name, 0)]

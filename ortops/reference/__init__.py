@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from ortops import ops
-from ortops.reference.base import NEW_OPS, evaluator, run_node
+from ortops.reference.base import NEW_OPS, compute, evaluator, run_node
 
 for _family in {operator.family() for operator in ops.OPERATORS.values()}:
     import_module(f"{__name__}.{_family}")

@@ -50,6 +50,22 @@ def test_upper_case_suffixes(write, tmp_path):
     np.testing.assert_array_equal(result_of(export(tmp_path)), expected(X))
 
 
+@pytest.mark.parametrize("names", [("__model__", "__params__"), ("model", "params"), ("__model__", None)])
+def test_the_file_names_of_paddle_1(names, tmp_path):
+    write_pdmodel(tmp_path).rename(tmp_path / names[0])
+    (tmp_path / "model.pdiparams").unlink()
+    files = {names[1]: WEIGHTS} if names[1] else {name: {name: array} for name, array in WEIGHTS.items()}
+    for name, weights in files.items():
+        (tmp_path / name).write_bytes(pack(weights))
+    np.testing.assert_array_equal(result_of(export(tmp_path)), expected(X))
+
+
+@in_both_formats
+def test_weights_may_have_more_axes_of_size_1_than_the_graph_says(write, tmp_path):
+    write(tmp_path).with_suffix(".pdiparams").write_bytes(pack(WEIGHTS | {"w_2": WEIGHTS["w_2"][None]}))
+    np.testing.assert_array_equal(result_of(export(tmp_path)), expected(X))
+
+
 def test_folders_and_files_that_are_no_model(tmp_path):
     assert "does not exist" in refusal(tmp_path / "absent")
     (tmp_path / "model.pdparams").write_bytes(b"\x80\x04")
@@ -193,15 +209,16 @@ def command(*arguments):
 
 
 def test_command(tmp_path):
-    write_pdmodel(tmp_path, [("relu", {}), ("reduce_max", {"dim": 1, "keep_dim": False})])
+    noisy_choice = "gumbel_softmax", {"temperature": 1.0, "hard": True, "axis": 1}
+    write_pdmodel(tmp_path, [noisy_choice, ("reduce_max", {"dim": 1, "keep_dim": False})])
     done = command("export", tmp_path, "-o", tmp_path / "out.onnx")
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[1:] == [
         "  input  x: float32 [x_dim0, 3]",
         "  output y1: float32 [x_dim0]",
-        "It needs the ortops library for: Reduce (1)",
+        "It needs the ortops library for: GumbelSoftmax (1)",
     ]
-    np.testing.assert_array_equal(result_of(load_model(tmp_path / "out.onnx")), expected(X).max(1))
+    np.testing.assert_array_equal(result_of(load_model(tmp_path / "out.onnx")), [1, 1, 1])
     standard = command("export", tmp_path, "-o", tmp_path / "out.onnx", "--prefer-standard")
     assert standard.stdout.splitlines()[-1] == "It runs without the ortops library."
 

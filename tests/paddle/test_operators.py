@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ortops import ops
+from ortops import OrtopsError, ops
 from ortops.exporters.paddle import export
 from support.paddle_files import write_pdmodel
 from support.paddle_models import assert_same, op_types, run, session
@@ -26,6 +26,14 @@ def test_a_scale_in_double_precision_gives_paddles_size(tmp_path):
     model = export(save(shrink, [MAP], (0, 2, 3), tmp_path))
     inputs = [normal(1, 4, 90, 10)]  # 90 * 0.7 is below 63 in float64, but not in float32
     assert_same(run(model, inputs), run_eagerly(shrink, inputs), tolerance=1e-4)
+
+
+def test_a_squeeze_of_all_axes_needs_fixed_sizes(tmp_path):
+    inputs = [normal(1, 3, 1, 1)]
+    folder = save(lambda x: x.squeeze() * 2, inputs, (0,), tmp_path)
+    with pytest.raises(OrtopsError, match=r"squeeze\(\) without axes"):
+        export(folder)
+    assert_same(run(export(folder, input_shapes={"x0": [1, 3, 1, 1]}), inputs), [inputs[0].ravel() * 2])
 
 
 @pytest.mark.parametrize("per_class_boxes", [False, True])

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
+import ortops
 from ortops import ops
 from ortops.exporters.paddle import export
 from support.paddle_models import assert_same, op_types, predictor, session
@@ -63,10 +64,10 @@ def test_recorded_outputs(name, prefer_standard):
 @pytest.mark.parametrize(
     ("name", "ours"),
     [
-        ("legacy_mixed", {"CrossMapNorm", "CropTensor", "RoiPool", "Reduce"}),
-        ("legacy_rfcn_deformable", {"DeformablePSRoiPool", "Reduce"}),
-        ("pir_quant", {"AbsMaxQuantize", "AbsMaxDequantize"}),
-        ("pir_roi_head", {"RoiPool", "PSRoiPool", "CropTensor", "Reduce"}),
+        ("legacy_mixed", {"CrossMapNorm", "CropTensor", "RoiPool"}),
+        ("legacy_rfcn_deformable", {"DeformablePSRoiPool"}),
+        ("pir_quant", set()),
+        ("pir_roi_head", {"RoiPool", "PSRoiPool", "CropTensor"}),
         ("faster_rcnn_fpn_json", {"GenerateProposals", "MultiLevelRoiAlign", "MultiClassNms"}),
     ],
 )
@@ -109,6 +110,17 @@ def test_other_batches_and_image_sizes(name):
     ours, theirs = session(exported(name)), predictor(folder_of(name))
     for inputs in variations(name, recorded(name)[0]):
         assert_same_detections(ours.run(None, inputs), theirs(inputs))
+
+
+@needs_shared
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_blank_image(name):
+    """Many boxes have equal scores here, and Paddle leaves open which of them it keeps."""
+    pytest.importorskip("paddle.inference")
+    inputs, _ = recorded(name)
+    inputs = {key: array * (array.ndim != 4) for key, array in inputs.items()}
+    report = ortops.validate(exported(name), folder_of(name), [inputs])
+    assert report.verdict != "fail", report.summary()
 
 
 def with_score_threshold(name, threshold, folder):
@@ -165,3 +177,5 @@ def test_trained_text_detector():
     np.testing.assert_allclose(got, expected, atol=1e-3)
     assert got[0, 0, 35:55, 40:270].max(axis=0).min() > 0.9
     assert got[0, 0, 70:].max() < 0.1
+    blank = {"x": np.zeros_like(inputs["x"])}
+    np.testing.assert_allclose(session(export(folder)).run(None, blank), predictor(folder)(blank), atol=1e-3)

@@ -104,13 +104,7 @@ def log_softmax(g: Graph, x: Value, *, axis: int = -1) -> Value:
 
 @translates("gumbel_softmax", "gumbel_softmax(X)")
 def gumbel_softmax(g: Graph, x: Value, *, temperature: float, hard: bool, axis: int) -> Value:
-    axis = g.axis(x, axis)
-    if not g.prefer_standard:
-        attributes = {"temperature": temperature, "hard": hard, "axis": axis}
-        return g.custom(ops.GumbelSoftmax, {"y": x.type}, x=x, **attributes)[0]
-    uniform = g.clip(g.op("RandomUniformLike", x), 2.0**-126, 1 - 2.0**-24)
-    logits = (x - g.op("Log", -g.op("Log", uniform))) / temperature
-    return g.op("Hardmax" if hard else "Softmax", logits, axis=axis)
+    return g.ours(ops.GumbelSoftmax, x=x, temperature=temperature, hard=hard, axis=g.axis(x, axis))
 
 
 @translates("dropout", "dropout(X, Seed, dropout_prob, mode=dropout_implementation)")
@@ -129,3 +123,36 @@ def dropout(
     if rate and not is_test:
         raise Unsupported("is_test = False: the model was saved in training mode")
     return x if mode == "upscale_in_train" or not rate else x * (1 - rate)
+
+
+@translates("hardshrink", "hard_shrink(X)")
+def hardshrink(g: Graph, x: Value, *, threshold: float) -> Value:
+    size = g.op("Abs", x)
+    return g.where(size >= threshold if g.version >= (3, 1) else size > threshold, x, 0)
+
+
+@translates("softshrink", "softshrink(X, threshold=lambda)")
+def softshrink(g: Graph, x: Value, *, threshold: float) -> Value:
+    return x - g.clip(x, -threshold, threshold)
+
+
+@translates("tanh_shrink", "tanh_shrink(X)")
+def tanh_shrink(g: Graph, x: Value) -> Value:
+    return x - g.op("Tanh", x)
+
+
+@translates("stanh", "stanh(X)")
+def stanh(g: Graph, x: Value, *, scale_a: float, scale_b: float) -> Value:
+    return g.op("Tanh", x * scale_a) * scale_b
+
+
+@translates("thresholded_relu", "thresholded_relu(X)")
+def thresholded_relu(g: Graph, x: Value, *, threshold: float, value: float = 0) -> Value:
+    return g.where(x > threshold, x, value)
+
+
+@translates("maxout", "maxout(X)")
+def maxout(g: Graph, x: Value, *, groups: int, axis: int = 1) -> Value:
+    axis = g.axis(x, axis)
+    grouped = g.reshape(x, [g.shape(x, 0, axis), g.size(x, axis) / groups, groups, g.shape(x, axis + 1)])
+    return g.op("ReduceMax", grouped, [axis + 1], keepdims=0)

@@ -15,6 +15,7 @@ from ortops.paddle_format.program import Unsupported, element_type
 # These have one name in both formats and in ONNX.
 _UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp floor log reciprocal relu sigmoid
     sign sin sinh softsign sqrt tan tanh"""
+_TINY = 1e-8  # below it, log(1 + x) and exp(x) - 1 are x within float32's precision
 
 
 def _unary(op_type: str, g: Graph, x: Value) -> Value:
@@ -45,13 +46,58 @@ def log2(g: Graph, x: Value) -> Value:
     return g.cast(g.op("Log", g.cast(x, np.float64)) / math.log(2), x.dtype)
 
 
+@translates("log10", "log10(X)")
+def log10(g: Graph, x: Value) -> Value:
+    return g.cast(g.op("Log", g.cast(x, np.float64)) / math.log(10), g.declared[0].dtype)
+
+
+@translates("log1p", "log1p(X)")
+def log1p(g: Graph, x: Value) -> Value:
+    """In double precision, and as x itself where even that would round 1 + x too much."""
+    x = g.cast(x, np.float64)
+    return g.cast(g.where(g.op("Abs", x) < _TINY, x, g.op("Log", x + 1)), g.declared[0].dtype)
+
+
+@translates("expm1", "expm1(X)")
+def expm1(g: Graph, x: Value) -> Value:
+    x = g.cast(x, np.float64)
+    return g.cast(g.where(g.op("Abs", x) < _TINY, x, g.op("Exp", x) - 1), g.declared[0].dtype)
+
+
+@translates("logit", "logit(X)")
+def logit(g: Graph, x: Value, *, eps: float) -> Value:
+    x = g.clip(x, eps, 1 - eps) if eps else x
+    return g.op("Log", x / (1 - x))
+
+
+@translates("atan2", "atan2(X1, X2)")
+def atan2(g: Graph, y: Value, x: Value) -> Value:
+    """The angle within the first quadrant, mirrored by the signs. Those of zeros count too."""
+    if y.dtype.kind != "f":
+        raise Unsupported(f"an input of type {y.dtype}")
+    rise, run = g.op("Abs", y), g.op("Abs", x)
+    angle = g.where(rise.equals(run), g.op("Sign", rise) * (math.pi / 4), g.op("Atan", rise / run))
+    angle = g.where(x + 1 / x < 0, math.pi - angle, angle)
+    return g.where(y + 1 / y < 0, -angle, angle)
+
+
+@translates("trunc", "trunc(X)")
+def trunc(g: Graph, x: Value) -> Value:
+    return g.where(x < 0, g.op("Ceil", x), g.op("Floor", x)) if x.dtype.kind == "f" else x
+
+
+@translates("lerp", "lerp(X, Y, Weight)")
+def lerp(g: Graph, x: Value, y: Value, weight: Value) -> Value:
+    return x + weight * (y - x)
+
+
 @translates("round", "round(X)")
 def round_(g: Graph, x: Value, *, decimals: int = 0) -> Value:
     if decimals:
         raise Unsupported(f"decimals = {decimals}")
     if x.dtype.kind != "f":
         return x
-    return round_half_away(g, x) if g.version < (3, 0) else g.op("Round", x)
+    return g.op("Round", x) if g.version >= (3, 1) else round_half_away(g, x)
 
 
 def round_half_away(g: Graph, x: Value) -> Value:
@@ -158,6 +204,8 @@ def _remainder(g: Graph, x: Value, y: Value) -> Value:
 
 
 def _floor_divide(g: Graph, x: Value, y: Value) -> Value:
+    if g.version < (2, 6):  # it rounded towards zero
+        return trunc(g, x / y)
     quotient = (x - _remainder(g, x, y)) / y
     return g.op("Round", quotient) if x.dtype.kind == "f" else quotient
 

@@ -7,8 +7,12 @@ import numpy as np
 
 from ortops.exporters.paddle.graph import END, Graph
 from ortops.exporters.paddle.registry import translates
+from ortops.exporters.paddle.translations.arithmetic import round_half_away
+from ortops.exporters.paddle.translations.lod import counts_of, image_of_each_row, with_counts
 from ortops.exporters.paddle.values import Value
 from ortops.paddle_format.program import Unsupported
+
+_MOST_DENSITY = 64
 
 
 @translates("yolo_box", "yolo_box(X, ImgSize) -> Boxes Scores")
@@ -70,16 +74,91 @@ def prior_box(
     max_sizes: Sequence[float] = (),
     min_max_aspect_ratios_order: bool = False,
 ) -> tuple[Value, Value]:
-    dtype = features.dtype
     half = (
         _prior_sizes(min_sizes, max_sizes, _all_ratios(aspect_ratios, flip), min_max_aspect_ratios_order) / 2
     )
-    picture, grid = (g.cast(g.take(g.shape(each), [3, 2, 3, 2], 0), dtype) for each in (image, features))
-    step = [step_w, step_h] * 2 if step_w and step_h else picture / grid
-    columns = g.reshape(g.arange(g.size(features, 3), dtype), [-1, 1, 1]) * [1, 0, 1, 0]
-    rows = g.reshape(g.arange(g.size(features, 2), dtype), [-1, 1, 1, 1]) * [0, 1, 0, 1]
-    boxes = ((columns + rows + offset) * step + np.hstack([-half, half])) / picture
-    return g.clip(boxes, 0, 1) if clip else boxes, g.expand(g.constant(variances, dtype), g.shape(boxes))
+    picture, step = _picture_and_step(g, features, image, step_w, step_h)
+    boxes = ((_cells(g, features) + offset) * step + np.hstack([-half, half])) / picture
+    return _with_variances(g, g.clip(boxes, 0, 1) if clip else boxes, variances)
+
+
+@translates("density_prior_box(Input, Image) -> Boxes Variances")
+def density_prior_box(
+    g: Graph,
+    features: Value,
+    image: Value,
+    *,
+    fixed_sizes: list[float],
+    fixed_ratios: list[float],
+    densities: list[int],
+    variances: list[float],
+    step_w: float,
+    step_h: float,
+    offset: float,
+    clip: bool,
+    flatten_to_2d: bool = False,
+) -> tuple[Value, Value]:
+    """Each size has a square of density × density centres in a cell, a whole number of pixels apart."""
+    if max(densities) > _MOST_DENSITY:
+        raise Unsupported(f"densities above {_MOST_DENSITY}")
+    picture, step = _picture_and_step(g, features, image, step_w, step_h)
+    priors = np.array(
+        [
+            (density, column, row, column, row, -width, -height, width, height)
+            for side, density in zip(fixed_sizes, densities, strict=True)
+            for width, height in (
+                (side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in fixed_ratios
+            )
+            for row, column in np.ndindex(density, density)
+        ]
+    )
+    side = g.op("Floor", (g.take(step, 0, 0) + g.take(step, 1, 0)) / 2)
+    within = g.op("Floor", side / priors[:, :1]) * (priors[:, 1:5] + 0.5) - side / 2
+    boxes = ((_cells(g, features) + offset) * step + within + priors[:, 5:] / 2) / picture
+    bounds = ([0, 0, -math.inf, -math.inf], [math.inf, math.inf, 1, 1]) if not clip else (0, 1)
+    low, high = (g.constant(bound, boxes.dtype) for bound in bounds)
+    boxes = g.op("Min", g.op("Max", boxes, low), high)
+    return _with_variances(g, g.reshape(boxes, [-1, 4]) if flatten_to_2d else boxes, variances)
+
+
+@translates("anchor_generator(Input) -> Anchors Variances")
+def anchor_generator(
+    g: Graph,
+    features: Value,
+    *,
+    anchor_sizes: list[float],
+    aspect_ratios: list[float],
+    variances: list[float],
+    stride: list[float],
+    offset: float,
+) -> tuple[Value, Value]:
+    """A box with the area of a cell is rounded to whole pixels, and then scaled to each size."""
+    ratios, step = np.float32(aspect_ratios), np.float32(stride)
+    widths = np.floor(np.sqrt(step.prod() / ratios) + 0.5)
+    bases = np.stack([widths, np.floor(widths * ratios + 0.5)], 1)
+    half = ((bases[:, None] * (np.float32(anchor_sizes)[:, None] / step)).reshape(-1, 2) - 1) / 2
+    centres = _cells(g, features) * np.tile(step, 2) + np.tile(offset * (step - 1), 2)
+    return _with_variances(g, centres + np.hstack([-half, half]), variances)
+
+
+def _cells(g: Graph, features: Value) -> Value:
+    """[H, W, 1, 4]: the column, row, column and row of each cell."""
+    columns = g.reshape(g.arange(g.size(features, 3), features.dtype), [-1, 1, 1]) * [1, 0, 1, 0]
+    return columns + g.reshape(g.arange(g.size(features, 2), features.dtype), [-1, 1, 1, 1]) * [0, 1, 0, 1]
+
+
+def _picture_and_step(
+    g: Graph, features: Value, image: Value, step_w: float, step_h: float
+) -> tuple[Value, Value]:
+    """The sides of the image and of a cell, as width, height, width, height."""
+    picture, grid = (
+        g.cast(g.take(g.shape(each), [3, 2, 3, 2], 0), features.dtype) for each in (image, features)
+    )
+    return picture, g.constant([step_w, step_h] * 2, features.dtype) if step_w and step_h else picture / grid
+
+
+def _with_variances(g: Graph, boxes: Value, variances: list[float]) -> tuple[Value, Value]:
+    return boxes, g.expand(g.constant(variances, boxes.dtype), g.shape(boxes))
 
 
 def _all_ratios(given: list[float], flip: bool) -> list[float]:
@@ -133,4 +212,17 @@ def box_coder(
         raise Unsupported(f"code_type = {code_type!r} on targets of rank {targets.rank}")
     shift, growth = halves(variances * targets)
     centre, half = shift * size + centre, g.op("Exp", growth) * size / 2
-    return g.concat([centre - half, centre + half - last_pixel], -1)
+    boxes = g.concat([centre - half, centre + half - last_pixel], -1)
+    return with_counts(g, boxes, counts) if axis == 1 and (counts := counts_of(g, priors, None)) else boxes
+
+
+@translates("box_clip", "box_clip(Input, ImInfo) -> Output")
+def box_clip(g: Graph, boxes: Value, im_info: Value) -> Value:
+    """`im_info` holds each image's height, width and scale. Boxes are cut to its size before scaling."""
+    counts = counts_of(g, boxes, None)
+    if counts is None and im_info.shape[0] != 1:
+        raise Unsupported("boxes without LoD")
+    sides = round_half_away(g, g.take(im_info, [1, 0, 1, 0], 1) / g.take(im_info, [2], 1))
+    limits = g.take(sides - 1, image_of_each_row(g, boxes, counts), 0)
+    corners = g.reshape(boxes, [0, g.op("ReduceProd", g.shape(boxes, 1)) / 4, 4])
+    return g.reshape(g.op("Relu", g.op("Min", corners, g.unsqueeze(limits, [1]))), g.shape(boxes))

@@ -66,12 +66,13 @@ def conv(
 @translates(
     *("conv2d_transpose", "depthwise_conv2d_transpose"),
     *(f"{kind}conv2d_transpose(Input, Filter, output_size) -> Output" for kind in ("", "depthwise_")),
+    *("conv3d_transpose", "conv3d_transpose(Input, Filter, output_size) -> Output"),
 )
 def conv_transpose(
     g: Graph,
     x: Value,
     weight: Value,
-    output_size: "Operand | None",
+    output_size: "Operand | None" = None,
     *,
     strides: list[int],
     paddings: list[int],
@@ -82,7 +83,7 @@ def conv_transpose(
     data_format: str = "NCHW",
 ) -> Value:
     size = g.vector(output_size or [])
-    attributes: dict[str, Any] = {"pads": explicit_pads(paddings, padding_algorithm, 2)}
+    attributes: dict[str, Any] = {"pads": explicit_pads(paddings, padding_algorithm, x.rank - 2)}
     attributes.update(strides=strides, dilations=dilations, group=groups)
 
     def convolve(x: Value) -> Value:
@@ -91,7 +92,7 @@ def conv_transpose(
         largest = g.op(
             "ConvTranspose", x, weight, output_padding=[step - 1 for step in strides], **attributes
         )
-        return g.slice(largest, [2, 3], [0, 0], size)
+        return g.slice(largest, range(2, x.rank), [0] * (x.rank - 2), size)
 
     return channels_first(g, x, data_format, convolve)
 

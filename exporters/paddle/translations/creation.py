@@ -8,7 +8,7 @@ from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.arithmetic import saturated
 from ortops.exporters.paddle.values import Operand, Value
-from ortops.paddle_format.program import element_type
+from ortops.paddle_format.program import Unsupported, element_type
 
 # What Paddle's tracer puts in a variable of a loop or branch that has no value yet.
 _UNSET = np.float32(1.77113e27)
@@ -107,6 +107,44 @@ def eye(g: Graph, rows: Operand, columns: Operand, *, dtype: int | str) -> Value
 @translates("one_hot", "one_hot_v2(X, depth_tensor|depth)")
 def one_hot(g: Graph, x: Value, depth: Operand, *, dtype: int = 5, allow_out_of_range: bool = False) -> Value:
     return g.cast(g.unsqueeze(x, [x.rank]).equals(g.arange(depth, x.dtype)), element_type(dtype))
+
+
+@translates("one_hot(X, depth_tensor|depth)")
+def one_hot_v1(
+    g: Graph, x: Value, depth: Operand, *, dtype: int = 5, allow_out_of_range: bool = False
+) -> Value:
+    return one_hot(g, g.squeeze(x, [x.rank - 1]), depth, dtype=dtype)
+
+
+@translates("gaussian", "gaussian_random(ShapeTensor|ShapeTensorList*|shape)")
+def gaussian(g: Graph, shape: Operand, *, mean: float, std: float, dtype: int | str, seed: int = 0) -> Value:
+    return _noise(g, "RandomNormalLike", shape, dtype, seed) * std + mean
+
+
+@translates("uniform", "uniform_random(ShapeTensor|ShapeTensorList*|shape, min, max)")
+def uniform(
+    g: Graph,
+    shape: Operand,
+    low: Operand,
+    high: Operand,
+    *,
+    dtype: int | str,
+    seed: int = 0,
+    diag_num: int = 0,
+    diag_step: int = 0,
+    diag_val: float = 0,
+) -> Value:
+    if diag_num:
+        raise Unsupported(f"diag_num = {diag_num}")
+    noise = _noise(g, "RandomUniformLike", shape, dtype, seed)
+    start, end = (g.scalar(each, noise.dtype) for each in (low, high))
+    return noise * (end - start) + start
+
+
+def _noise(g: Graph, op_type: str, shape: Operand, dtype: int | str, seed: int) -> Value:
+    if seed:
+        raise Unsupported(f"seed = {seed}, since ONNX Runtime would draw other numbers from it")
+    return g.op(op_type, g.full(shape, 0, element_type(dtype)))
 
 
 @translates("meshgrid", "meshgrid(X*) -> Out*")

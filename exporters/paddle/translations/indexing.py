@@ -1,13 +1,15 @@
 """Gathering, scattering, selecting and sorting."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import broadcast_tensors
 from ortops.exporters.paddle.translations.roi import pool_from_pyramid
-from ortops.exporters.paddle.values import Operand, Value
-from ortops.paddle_format.program import Unsupported
+from ortops.exporters.paddle.values import Operand, Type, Value
+from ortops.paddle_format.program import Unsupported, element_type
 
 _REDUCTIONS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 
@@ -45,6 +47,11 @@ def take_along_axis(g: Graph, x: Value, index: Value, *, axis: int = 1) -> Value
 def embedding(g: Graph, ids: Value, table: Value, *, padding_idx: int = -1, sparse: bool = False) -> Value:
     rows = g.take(table, ids, 0)
     return rows if padding_idx == -1 else g.where(g.unsqueeze(ids.equals(padding_idx), [ids.rank]), 0, rows)
+
+
+@translates("lookup_table(Ids, W, sparse=is_sparse)")
+def embedding_v1(g: Graph, ids: Value, table: Value, *, padding_idx: int = -1, sparse: bool = False) -> Value:
+    return embedding(g, g.squeeze(ids, [ids.rank - 1]), table, padding_idx=padding_idx)
 
 
 @translates("nonzero", "where_index(Condition)")
@@ -110,5 +117,36 @@ def topk(
 
 
 @translates("argsort", "argsort(X) -> Out Indices")
-def argsort(g: Graph, x: Value, *, axis: int, descending: bool, stable: bool = False) -> tuple[Value, ...]:
+def argsort(
+    g: Graph, x: Value, *, axis: int, descending: bool = False, stable: bool = False
+) -> tuple[Value, ...]:
     return topk(g, x, g.size(x, axis), axis=axis, largest=descending)
+
+
+@translates("index_add", "index_add(X, Index, AddValue)")
+def index_add(g: Graph, x: Value, index: Value, values: Value, *, axis: int) -> Value:
+    axis = g.axis(x, axis)
+    places = g.expand(g.unsqueeze(index, range(1, x.rank - axis)), g.shape(values))
+    return g.op("ScatterElements", x, places, values, axis=axis, reduction="add")
+
+
+@translates("unique", "unique(X) -> Out Indices Index Counts")
+def unique(
+    g: Graph,
+    x: Value,
+    *,
+    dtype: int | str,
+    axis: Sequence[int] = (),
+    is_sorted: bool = False,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> tuple[Value, ...]:
+    """The values, where each first occurs, which of them each element is, and how often each occurs."""
+    along = g.axis(x, axis[0]) if axis else None
+    elements = x if axis else g.reshape(x, [-1])
+    elements = g.cast(elements, np.int64) if x.dtype.kind == "i" else elements  # ONNX Runtime lacks int32
+    shape = [None if position == (along or 0) else size for position, size in enumerate(elements.shape)]
+    types = [Type(elements.dtype, tuple(shape)), *[Type(np.dtype(np.int64), (None,))] * 3]
+    values, *numbers = g.emit("Unique", [elements], types, axis=along, sorted=int(is_sorted))
+    return g.cast(values, x.dtype), *(g.cast(each, element_type(dtype)) for each in numbers)

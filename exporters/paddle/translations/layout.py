@@ -1,14 +1,35 @@
 """Operators that reshape, join, split or repeat tensors."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
+from typing import NoReturn
 
 import numpy as np
+import onnx_ir as ir
 
 from ortops.exporters.paddle.graph import END, Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.values import Operand, Size, Value
 from ortops.paddle_format.program import Unsupported
+
+
+def _both_versions(spelling: str) -> tuple[str, str]:
+    """The second versions, such as `reshape2`, differ only in a result for the gradient."""
+    return spelling, spelling.replace("(", "2(")
+
+
+class _VaryingRank(Value):
+    """A tensor whose rank depends on its sizes at run time. Only a reshape can read it."""
+
+    def __init__(self, tensor: Value) -> None:
+        self.tensor = tensor
+        self.ir_value = ir.Value(name=tensor.name)  # no node makes it
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Unsupported(
+            "it takes the result of a squeeze() without axes, whose rank changes where a dynamic size is 1. "
+            "Name the axes in the model, or fix the sizes with --input-shape"
+        )
 
 
 @translates("shape64")
@@ -31,8 +52,10 @@ def _product(g: Graph, x: Value, start: int, end: int) -> Value:
     return sizes if end - start == 1 else g.op("ReduceProd", sizes)
 
 
-@translates("reshape", "reshape2(X, ShapeTensor*|Shape|shape)")
+@translates("reshape", *_both_versions("reshape(X, ShapeTensor*|Shape|shape)"))
 def reshape(g: Graph, x: Value, shape: Operand) -> Value:
+    if isinstance(x, _VaryingRank) and 0 not in (g.vector(shape).elements() or [0]):
+        x = x.tensor
     return g.reshape(x, shape)
 
 
@@ -49,23 +72,33 @@ def flatten(g: Graph, x: Value, *, start_axis: int, stop_axis: int) -> Value:
     return g.reshape(x, [g.shape(x, 0, start), merged, g.shape(x, stop)])
 
 
-@translates("flatten2(X)")
+@translates(*_both_versions("flatten(X)"))
 def flatten_to_matrix(g: Graph, x: Value, *, axis: int) -> Value:
     return g.op("Flatten", x, axis=axis)
 
 
-@translates("squeeze", "squeeze2(X, axes)")
+@translates("squeeze", *_both_versions("squeeze(X, axes)"))
 def squeeze(g: Graph, x: Value, axes: Operand) -> Value:
-    """Paddle passes over an axis whose size is not 1. If that is unknown, the declared rank tells."""
-    chosen = sorted(set(g.axes(x, axes))) if g.numbers(axes, "axes") and x.rank else range(x.rank)
+    """Paddle passes over an axis whose size is not 1.
+
+    A dynamic size that `axes` names is taken to be 1, as in the rank that Paddle declares; if it is not, the
+    run fails. The declared rank also tells when sizes that we do not know are fixed at 1.
+    """
+    is_named = bool(g.numbers(axes, "axes"))
+    chosen = sorted(set(g.axes(x, axes))) if is_named and x.rank else range(x.rank)
     ones = [axis for axis in chosen if x.shape[axis] == 1]
     unknown = [axis for axis in chosen if not isinstance(x.shape[axis], int)]
-    if unknown and (g.numbers(axes, "axes") or len(g.declared[0].shape) == x.rank - len(ones) - len(unknown)):
+    if not unknown:
+        return g.squeeze(x, ones)
+    declared = g.declared[0].shape
+    if len(declared) == x.rank - len(ones) and None not in declared and 1 not in declared:
+        return g.squeeze(x, ones)
+    if is_named or len(declared) == x.rank - len(ones) - len(unknown):
         return g.squeeze(x, sorted(ones + unknown))
-    return g.squeeze(x, ones)
+    return _VaryingRank(x)
 
 
-@translates("unsqueeze", "unsqueeze2(X, AxesTensorList*|AxesTensor|axes)")
+@translates("unsqueeze", *_both_versions("unsqueeze(X, AxesTensorList*|AxesTensor|axes)"))
 def unsqueeze(g: Graph, x: Value, axes: Operand) -> Value:
     is_new = [False] * x.rank
     for axis in g.numbers(axes, "axes"):  # each counts in the result of those before it
@@ -73,7 +106,7 @@ def unsqueeze(g: Graph, x: Value, axes: Operand) -> Value:
     return g.unsqueeze(x, [axis for axis, new in enumerate(is_new) if new])
 
 
-@translates("transpose", "transpose2(X, perm=axis)")
+@translates("transpose", *_both_versions("transpose(X, perm=axis)"))
 def transpose(g: Graph, x: Value, *, perm: list[int], data_format: str = "") -> Value:
     if sorted(order := g.axes(x, perm)) != list(range(x.rank)):
         raise Unsupported(f"perm = {perm} for a tensor of rank {x.rank}")
@@ -137,7 +170,16 @@ def broadcast_tensors(g: Graph, tensors: list[Value]) -> list[Value]:
     return [reduce(g.expand, map(g.shape, tensors), tensor) for tensor in tensors]
 
 
-@translates("tile", "tile(X, RepeatTimes|repeat_times_tensor*|repeat_times)")
+@translates("expand_as(X, target_tensor)")
+def tile_as(g: Graph, x: Value, target: Value) -> Value:
+    return tile(g, x, g.shape(target) / g.shape(x))
+
+
+@translates(
+    "tile",
+    "tile(X, RepeatTimes|repeat_times_tensor*|repeat_times)",
+    "expand(X, ExpandTimes|expand_times_tensor*|expand_times)",
+)
 def tile(g: Graph, x: Value, repeats: Operand) -> Value:
     counts = g.vector(repeats)
     if counts.count is None:
@@ -190,34 +232,3 @@ def channels_first(g: Graph, x: Value, data_format: str, compute: Callable[[Valu
         raise Unsupported(f"data_format = {data_format!r}")
     y = compute(g.transpose(x, [0, x.rank - 1, *range(1, x.rank - 1)]))
     return g.transpose(y, [0, *range(2, y.rank), 1])
-
-
-@translates("pixel_shuffle", "pixel_shuffle(X)")
-def pixel_shuffle(g: Graph, x: Value, *, upscale_factor: int, data_format: str = "NCHW") -> Value:
-    return channels_first(
-        g, x, data_format, partial(g.op, "DepthToSpace", blocksize=upscale_factor, mode="CRD")
-    )
-
-
-@translates("channel_shuffle", "channel_shuffle(X)", "shuffle_channel(X, groups=group)")
-def channel_shuffle(g: Graph, x: Value, *, groups: int, data_format: str = "NCHW") -> Value:
-    def shuffle(x: Value) -> Value:
-        by_group = g.reshape(g.arange(g.size(x, 1)), [groups, -1])
-        return g.take(x, g.reshape(g.transpose(by_group, [1, 0]), [-1]), 1)
-
-    return channels_first(g, x, data_format, shuffle)
-
-
-@translates("pad", "pad(X, pad_value)")
-def pad(g: Graph, x: Value, pad_value: Operand, *, paddings: list[int]) -> Value:
-    return g.op("Pad", x, paddings[::2] + paddings[1::2], g.scalar(pad_value, x.dtype))
-
-
-@translates("pad3d", "pad3d(X, Paddings|paddings, pad_value=value)")
-def pad3d(g: Graph, x: Value, paddings: Operand, *, mode: str, pad_value: float, data_format: str) -> Value:
-    """`paddings` runs from the last spatial axis to the first."""
-    modes = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-    axes = {"NCDHW": [4, 3, 2], "NDHWC": [3, 2, 1]}[data_format]
-    pads = g.take(g.vector(paddings), [0, 2, 4, 1, 3, 5], 0)
-    shape = [None if axis in axes else size for axis, size in enumerate(x.shape)]
-    return g.op("Pad", x, pads, g.scalar(pad_value, x.dtype), axes, mode=modes[mode], shape=shape)

@@ -93,8 +93,6 @@ def lrn(
     g: Graph, x: Value, *, n: int, k: float, alpha: float, beta: float, data_format: str = "NCHW"
 ) -> Value:
     def normalize(x: Value) -> Value:
-        if g.prefer_standard and n % 2 and alpha > 0 and beta > 0:
-            return g.op("LRN", x, size=n, alpha=alpha * n, beta=beta, bias=k)
-        return g.custom(ops.CrossMapNorm, {"y": x.type}, x=x, size=n, alpha=alpha, beta=beta, k=k)[0]
+        return g.ours(ops.CrossMapNorm, x=x, size=n, alpha=alpha, beta=beta, k=k)
 
     return channels_first(g, x, data_format, normalize)

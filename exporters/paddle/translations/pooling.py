@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.convolution import padding
-from ortops.exporters.paddle.translations.layout import channels_first
+from ortops.exporters.paddle.translations.layout import channels_first, flatten
 from ortops.exporters.paddle.values import Operand, Size, Value
 from ortops.paddle_format.program import Unsupported
 
@@ -88,8 +90,11 @@ def _pool_uneven_bins(g: Graph, x: Value, op_type: str, axis: int, count: int) -
     return total / g.cast(g.reshape(end - start, [count] + [1] * len(trailing)), x.dtype)
 
 
-@translates("max_pool2d_with_index", "max_pool2d_with_index(X, kernel_size=ksize)")
-def max_pool2d_with_index(
+@translates(
+    *(f"max_pool{axes}d_with_index" for axes in (2, 3)),
+    *(f"max_pool{axes}d_with_index(X, kernel_size=ksize) -> Out Mask" for axes in (2, 3)),
+)
+def max_pool_with_index(
     g: Graph,
     x: Value,
     *,
@@ -97,11 +102,39 @@ def max_pool2d_with_index(
     strides: list[int],
     paddings: list[int],
     global_pooling: bool,
-    adaptive: bool,
+    adaptive: bool = False,
     ceil_mode: bool = False,
-) -> Value:
-    """Paddle saves adaptive max pooling as this. The indices have no translation."""
-    return pool(
+) -> tuple[Value, ...]:
+    """Paddle saves adaptive max pooling as this too. The indices of adaptive bins have no translation."""
+    y = pool(
         g, x, kernel_size, pooling_type="max", strides=strides, paddings=paddings,
         ceil_mode=ceil_mode, global_pooling=global_pooling, adaptive=adaptive,
     )  # fmt: skip
+    if adaptive or global_pooling:
+        return (y,)
+    window = {"kernel_shape": kernel_size, "strides": strides, "pads": paddings * 2}
+    _, places = g.ops("MaxPool", x, results=2, ceil_mode=int(ceil_mode), **window)
+    # ONNX counts through the whole tensor, and Paddle within a channel.
+    return y, g.cast(g.op("Mod", places, g.op("ReduceProd", g.shape(x, 2))), np.int32)
+
+
+@translates("unpool", "unpool(X, Indices, output_size, padding=paddings)")
+def unpool(
+    g: Graph,
+    x: Value,
+    places: Value,
+    output_size: Operand,
+    *,
+    ksize: list[int],
+    strides: list[int],
+    padding: list[int],
+    data_format: str = "NCHW",
+    unpooling_type: str = "max",
+) -> Value:
+    if data_format != "NCHW" or g.vector(output_size or []).count != 2:
+        raise Unsupported(f"data_format = {data_format!r}, or no output_size")
+    size = g.vector(output_size)
+    size = g.where(size > 0, size, (g.shape(x, 2) - 1) * strides - np.multiply(padding, 2) + ksize)
+    empty = g.full([g.shape(x, 0, 2), g.op("ReduceProd", size)], 0, x.dtype)
+    indices, values = (flatten(g, each, start_axis=2, stop_axis=3) for each in (places, x))
+    return g.reshape(g.op("ScatterElements", empty, indices, values, axis=2), [g.shape(x, 0, 2), size])

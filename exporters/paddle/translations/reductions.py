@@ -5,12 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from ortops import ops
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.creation import optional_type
-from ortops.exporters.paddle.translations.sampling import grid_sample
-from ortops.exporters.paddle.values import Operand, Type, Value, comes_from
+from ortops.exporters.paddle.values import Operand, Value
 from ortops.paddle_format.program import Unsupported
 
 
@@ -35,14 +33,7 @@ def _reduce(
         raise Unsupported(f"a mean of {x.dtype}")
     if not axes:
         return x
-    has_kernel = x.dtype == np.float32 and x.constant is None and kind in ("sum", "mean", "max", "min")
-    # `ortops.optimize` turns a standard sum of weighted samples into DeformableAttention.
-    if g.prefer_standard or not has_kernel or (kind == "sum" and comes_from(x, grid_sample, steps=3)):
-        return g.op(f"Reduce{kind[0].upper()}{kind[1:]}", x, axes, keepdims=int(keepdim))
-    shape = tuple(1 if at in axes else size for at, size in enumerate(x.shape) if keepdim or at not in axes)
-    return g.custom(
-        ops.Reduce, {"y": Type(x.dtype, shape)}, x=x, reduction=kind, axes=axes, keepdims=keepdim
-    )[0]
+    return g.op(f"Reduce{kind[0].upper()}{kind[1:]}", x, axes, keepdims=int(keepdim))
 
 
 for _kind in ("sum", "mean", "max", "min", "prod", "all", "any"):
@@ -60,7 +51,7 @@ def _position(
     x: Value,
     axis: Operand,
     *,
-    keepdims: bool,
+    keepdims: bool = False,
     flatten: bool = False,
     dtype: int | str = -1,
 ) -> Value:
@@ -102,6 +93,25 @@ def p_norm(
     if porder == 2:
         return g.op("Sqrt", over("sum", x=x * x))
     return over("sum", x=g.op("Abs", x) ** porder) ** (1 / porder)
+
+
+@translates("dist", "dist(X, Y)")
+def dist(g: Graph, x: Value, y: Value, *, p: float) -> Value:
+    return p_norm(g, x - y, porder=p, axis=0, keepdim=False, asvector=True)
+
+
+@translates("frobenius_norm", "frobenius_norm(X, dim)")
+def frobenius_norm(
+    g: Graph,
+    x: Value,
+    axis: Operand,
+    *,
+    keep_dim: bool,
+    reduce_all: bool,
+    out_dtype: int = -1,
+    in_dtype: int = -1,
+) -> Value:
+    return g.op("Sqrt", _reduce("sum", g, x * x, axis, keepdim=keep_dim, reduce_all=reduce_all))
 
 
 @translates("norm", "norm(X)")

@@ -9,33 +9,11 @@ from ortops import ops
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.layout import concat
-from ortops.exporters.paddle.values import Size, Type, Value, arguments_of
+from ortops.exporters.paddle.translations.lod import counts_of, image_of_each_row, with_counts
+from ortops.exporters.paddle.values import Value, arguments_of
 from ortops.paddle_format.program import Unsupported
 
 _BOX_SLOTS = "(X, ROIs, RoisNum)"
-
-
-def counts_of(g: Graph, rois: Value, rois_num: Value | None) -> Value | None:
-    """The boxes per image: the operator's own input, or else the LoD that a legacy tensor carries."""
-    counts = rois_num or g.rows_per_image.get(rois.shape[0])
-    return counts and g.cast(g.reshape(counts, [-1]), np.int32)
-
-
-def _image_of_each_box(g: Graph, rois: Value, counts: Value | None) -> Value:
-    if counts is None:
-        return g.full(g.shape(rois, 0, 1), 0, np.int64)
-    ends = g.op("CumSum", g.cast(counts, np.int64), 0)
-    is_past = g.unsqueeze(g.arange(g.size(rois, 0)), [1]) >= ends
-    return g.op("ReduceSum", g.cast(is_past, np.int64), [1], keepdims=0)
-
-
-def _is_batch_known(x: Value, counts: Value | None) -> bool:
-    """Without counts, only the library's operators check that the batch is a single image."""
-    return counts is not None or x.shape[0] == 1
-
-
-def _pooled(x: Value, rois: Value, channels: Size, grid: dict[str, Any]) -> Type:
-    return Type(x.dtype, (rois.shape[0], channels, grid["pooled_height"], grid["pooled_width"]))
 
 
 @translates("roi_pool", f"roi_pool{_BOX_SLOTS}")
@@ -49,17 +27,8 @@ def roi_pool(
     pooled_width: int,
     spatial_scale: float,
 ) -> Value:
-    counts = counts_of(g, rois, rois_num)
-    if g.prefer_standard and _is_batch_known(x, counts):
-        images = g.cast(g.unsqueeze(_image_of_each_box(g, rois, counts), [1]), x.dtype)
-        boxes = g.concat([images, rois], 1)
-        return g.op(
-            "MaxRoiPool", x, boxes, pooled_shape=[pooled_height, pooled_width], spatial_scale=spatial_scale
-        )
     grid = {"pooled_height": pooled_height, "pooled_width": pooled_width, "spatial_scale": spatial_scale}
-    return g.custom(
-        ops.RoiPool, {"y": _pooled(x, rois, x.shape[1], grid)}, x=x, rois=rois, rois_num=counts, **grid
-    )[0]
+    return g.ours(ops.RoiPool, x=x, rois=rois, rois_num=counts_of(g, rois, rois_num), **grid)
 
 
 @translates("psroi_pool", f"psroi_pool{_BOX_SLOTS}")
@@ -76,8 +45,7 @@ def psroi_pool(
 ) -> Value:
     grid = {"pooled_height": pooled_height, "pooled_width": pooled_width, "spatial_scale": spatial_scale}
     inputs = {"x": x, "rois": rois, "rois_num": counts_of(g, rois, rois_num)}
-    results = {"y": _pooled(x, rois, output_channels, grid)}
-    return g.custom(ops.PSRoiPool, results, **inputs, **grid, output_channels=output_channels)[0]
+    return g.ours(ops.PSRoiPool, **inputs, **grid, output_channels=output_channels)
 
 
 @translates("deformable_psroi_pooling(Input, ROIs, Trans) -> Output")
@@ -98,9 +66,8 @@ def deformable_psroi_pooling(
     trans_std: float,
 ) -> Value:
     grid = {"pooled_height": pooled_height, "pooled_width": pooled_width, "spatial_scale": spatial_scale}
-    return g.custom(
+    return g.ours(
         ops.DeformablePSRoiPool,
-        {"y": _pooled(x, rois, output_dim, grid)},
         x=x,
         rois=rois,
         rois_num=counts_of(g, rois, None),
@@ -111,7 +78,7 @@ def deformable_psroi_pooling(
         sample_per_part=sample_per_part,
         trans_std=trans_std,
         **grid,
-    )[0]
+    )
 
 
 @translates("roi_align", f"roi_align{_BOX_SLOTS}")
@@ -128,33 +95,15 @@ def roi_align(
     aligned: bool = False,
 ) -> Value:
     counts = counts_of(g, rois, rois_num)
-    if not g.prefer_standard or not _is_batch_known(x, counts):
-        grid = {
-            "pooled_height": pooled_height,
-            "pooled_width": pooled_width,
-            "sampling_ratio": sampling_ratio,
-        }
-        return _align(g, [x], rois, counts, grid | {"aligned": aligned}, spatial_scales=[spatial_scale])
-    return g.op(
-        "RoiAlign",
-        x,
-        rois,
-        _image_of_each_box(g, rois, counts),
-        output_height=pooled_height,
-        output_width=pooled_width,
-        spatial_scale=spatial_scale,
-        sampling_ratio=max(sampling_ratio, 0),
-        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
-    )
+    grid = {"pooled_height": pooled_height, "pooled_width": pooled_width, "sampling_ratio": sampling_ratio}
+    return _align(g, [x], rois, counts, grid | {"aligned": aligned}, spatial_scales=[spatial_scale])
 
 
 def _align(
     g: Graph, levels: list[Value], rois: Value, counts: Value | None, grid: dict[str, Any], **pyramid: Any
 ) -> Value:
     grid = {"aligned": False} | grid | {"sampling_ratio": max(grid["sampling_ratio"], 0)}
-    results = {"y": _pooled(levels[0], rois, levels[0].shape[1], grid)}
-    inputs = {"x": levels, "rois": rois, "rois_num": counts}
-    return g.custom(ops.MultiLevelRoiAlign, results, **inputs, **grid, **pyramid)[0]
+    return g.ours(ops.MultiLevelRoiAlign, x=levels, rois=rois, rois_num=counts, **grid, **pyramid)
 
 
 def _level_areas(min_level: int, max_level: int, refer_level: int, refer_scale: int) -> list[float]:
@@ -188,7 +137,7 @@ def distribute_fpn_proposals(
     reached = area >= _level_areas(min_level, max_level, refer_level, refer_scale)
     level = g.op("ReduceSum", g.cast(reached, np.int32), [1], keepdims=0)
     counts = counts_of(g, rois, rois_num) or g.cast(g.shape(rois, 0, 1), np.int32)
-    images = _image_of_each_box(g, rois, counts)
+    images = image_of_each_row(g, rois, counts)
 
     order, boxes, level_counts = [], [], []
     for number in range(max_level - min_level + 1):
@@ -204,10 +153,31 @@ def distribute_fpn_proposals(
     return boxes, level_counts, g.unsqueeze(restore, [1])
 
 
+@translates(
+    "collect_fpn_proposals(MultiLevelRois*, MultiLevelScores*, MultiLevelRoIsNum*, limit=post_nms_topN)"
+    " -> FpnRois RoisNum"
+)
+def collect_fpn_proposals(
+    g: Graph, rois: list[Value], scores: list[Value], rois_num: list[Value] | None, *, limit: int
+) -> tuple[Value, Value]:
+    """The best `limit` boxes of the whole batch, image after image and by falling score."""
+    counts = [counts_of(g, level, rois_num[at] if rois_num else None) for at, level in enumerate(rois)]
+    if counts[0] is None or None in counts:
+        raise Unsupported("boxes without the number of them in each image")
+    images = g.concat([image_of_each_row(g, *pair) for pair in zip(rois, counts, strict=True)], 0)
+    kept = g.vector([g.clip(g.size(images, 0), None, limit)])
+    _, best = g.ops("TopK", g.reshape(g.concat(scores, 0), [-1]), kept, results=2, shape=[None])
+    images = g.take(images, best, 0)
+    _, order = g.ops("TopK", images * kept + g.arange(kept), kept, results=2, largest=0, shape=[None])
+    ones = g.full(kept, 1, np.int32)
+    new_counts = g.op("ScatterElements", counts[0] * 0, images, ones, reduction="add")
+    return with_counts(g, g.take(g.concat(rois, 0), g.take(best, order, 0), 0), new_counts), new_counts
+
+
 def pool_from_pyramid(g: Graph, pooled: Value, order: Value) -> Value | None:
     """One node for `gather(concat(roi_align(level) for each level), restore_index)`, or None."""
     distribution, joined = arguments_of(order, distribute_fpn_proposals), arguments_of(pooled, concat)
-    if g.prefer_standard or not distribution or not joined or g.axis(pooled, joined["axis"]) != 0:
+    if not distribution or not joined or g.axis(pooled, joined["axis"]) != 0:
         return None
     # Translating it again finds the same nodes, and so the same values.
     boxes, counts, restore = distribute_fpn_proposals(g, **distribution)

@@ -9,7 +9,7 @@ from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.arithmetic import saturated
 from ortops.exporters.paddle.translations.arrays import array_read
 from ortops.exporters.paddle.translations.layout import stack
-from ortops.exporters.paddle.values import Operand, Size, Type, Value, arguments_of
+from ortops.exporters.paddle.values import Operand, Value, arguments_of
 from ortops.paddle_format.program import Unsupported
 
 _STARTS = "StartsTensor|StartsTensorList*|starts"
@@ -39,9 +39,6 @@ def slice_(
         return array_read(g, x, starts)
     bounds = dict(zip(g.axes(x, axes), _per_axis(g, len(axes), starts, ends, steps), strict=True))
     indices = {axis: bounds.pop(axis)[0] for axis in sorted(g.axes(x, decrease_axis), reverse=True)}
-    if g.version < (3, 0) and steps is not None:  # it saves x[::-1] as going backwards to -1
-        for axis, (start, end, step) in bounds.items():
-            bounds[axis] = start, g.where(end.equals(-1) & (step < 0), -END, end), step
     if bounds:
         x = g.slice(x, list(bounds), *zip(*bounds.values(), strict=True))
     for axis, index in indices.items():
@@ -53,7 +50,11 @@ def _per_axis(
     g: Graph, count: int, starts: Operand, ends: Operand, steps: "Operand | None"
 ) -> list[tuple[Value, ...]]:
     lists = [_scalars(g, each, count) for each in (starts, ends, steps or [1] * count)]
-    return list(zip(*lists, strict=True))
+    bounds = zip(*lists, strict=True)
+    if g.version >= (3, 0) or steps is None:
+        return list(bounds)
+    # Paddle 2 saves x[::-1] as going backwards to -1, which in Paddle 3 and in ONNX is the last element.
+    return [(start, g.where(end.equals(-1) & (step < 0), -END, end), step) for start, end, step in bounds]
 
 
 def _scalars(g: Graph, operand: Operand, count: int) -> list[Value]:
@@ -146,20 +147,12 @@ def _replaced(g: Graph, x: Value, ranges: Sequence[tuple[int, Value, Value, Valu
 @translates("crop", "crop_tensor(X, Shape|ShapeTensor*|shape, Offsets|OffsetsTensor*|offsets)")
 def crop(g: Graph, x: Value, shape: Operand, offsets: Operand) -> Value:
     sizes, starts = g.vector(shape), g.vector(offsets or [0] * x.rank)
-    if g.prefer_standard:
-        return g.slice(x, range(x.rank), starts, g.where(sizes < 0, END, starts + sizes))
     fields: dict[str, Any] = {}
     for name, vector in (("shape", sizes), ("offsets", starts)):
         fields |= {f"{name}_tensor": vector} if vector.constant is None else {name: vector.constant.tolist()}
-    known = [
-        _cropped(*each) for each in zip(x.shape, sizes.elements() or (), starts.elements() or (), strict=True)
-    ]
-    return g.custom(ops.CropTensor, {"y": Type(x.dtype, tuple(known))}, x=x, **fields)[0]
+    return g.ours(ops.CropTensor, x=x, **fields)
 
 
-def _cropped(length: Size, size: Size, start: Size) -> Size:
-    if size != -1:
-        return size
-    if isinstance(length, int) and isinstance(start, int):
-        return length - start
-    return length if start == 0 else None
+@translates("crop(X, Y, shape, Offsets|offsets)")
+def crop_v1(g: Graph, x: Value, like: Value | None, shape: Operand, offsets: Operand) -> Value:
+    return crop(g, x, g.shape(like) if like else shape, offsets)

@@ -8,24 +8,16 @@ from ortops import ops
 from ortops.exporters.paddle.graph import Graph
 from ortops.exporters.paddle.registry import translates
 from ortops.exporters.paddle.translations.creation import full_like
-from ortops.exporters.paddle.translations.roi import counts_of
-from ortops.exporters.paddle.values import Size, Type, Value, arguments_of
+from ortops.exporters.paddle.translations.lod import counts_of
+from ortops.exporters.paddle.values import Value, arguments_of
 from ortops.paddle_format.program import Unsupported
 
-_INT32 = np.dtype(np.int32)
 
-
-def _detect(
-    g: Graph, operator: type[ops.Operator], boxes: Value, images: Size, **fields: Any
-) -> tuple[Value, Value, Value]:
+def _detect(g: Graph, operator: type[ops.Operator], **fields: Any) -> tuple[Value, Value, Value]:
     """The results in Paddle's order. Where our operators have -1 for "none", Paddle takes any negative."""
     fields |= {name: max(fields[name], -1) for name in ("nms_top_k", "keep_top_k", "background_label")}
-    results = {
-        "detections": Type(boxes.dtype, (None, 6)),
-        "counts": Type(_INT32, (images,)),
-        "index": Type(_INT32, (None, 1)),
-    }
-    detections, counts, index = g.custom(operator, results, boxes=boxes, **fields)
+    detections, counts, index = g.ours_with(operator, ["detections", "counts", "index"], **fields)
+    g.rows_per_image[detections.shape[0]] = counts
     return detections, index, counts
 
 
@@ -52,8 +44,7 @@ def multiclass_nms(
     return _detect(
         g,
         ops.MultiClassNms,
-        boxes,
-        (rows or boxes).shape[0],
+        boxes=boxes,
         scores=scores,
         rois_num=rows,
         score_threshold=score_threshold,
@@ -64,6 +55,30 @@ def multiclass_nms(
         nms_eta=nms_eta,
         background_label=background_label,
     )
+
+
+@translates("multiclass_nms(BBoxes, Scores)", "multiclass_nms2(BBoxes, Scores) -> Out Index")
+def multiclass_nms_v1(
+    g: Graph,
+    boxes: Value,
+    scores: Value,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    nms_eta: float,
+    background_label: int,
+    normalized: bool = True,
+) -> tuple[Value, Value]:
+    """These give the detections of each image only as a LoD."""
+    detections, index, _ = multiclass_nms(
+        g, boxes, scores, None, score_threshold=score_threshold, nms_top_k=nms_top_k, keep_top_k=keep_top_k,
+        nms_threshold=nms_threshold, normalized=normalized, nms_eta=nms_eta,
+        background_label=background_label,
+    )  # fmt: skip
+    g.counted_by_lod.add(detections.shape[0])
+    return detections, index
 
 
 @translates("matrix_nms", "matrix_nms(BBoxes, Scores) -> Out Index RoisNum")
@@ -81,11 +96,10 @@ def matrix_nms(
     background_label: int,
     normalized: bool,
 ) -> tuple[Value, Value, Value]:
-    return _detect(
+    results = _detect(
         g,
         ops.MatrixNms,
-        boxes,
-        boxes.shape[0],
+        boxes=boxes,
         scores=scores,
         score_threshold=score_threshold,
         nms_top_k=nms_top_k,
@@ -96,14 +110,16 @@ def matrix_nms(
         background_label=background_label,
         normalized=normalized,
     )
+    if (1, 0) <= g.version < (2, 0):  # it had no result for the counts yet
+        g.counted_by_lod.add(results[0].shape[0])
+    return results
 
 
 @translates("nms", "nms(Boxes, threshold=iou_threshold) -> KeepBoxesIdxs")
 def nms(g: Graph, boxes: Value, *, threshold: float) -> Value:
     """The boxes come sorted, so equal scores keep them in that order."""
-    (selected,) = g.custom(
+    selected = g.ours(
         ops.GreedyNms,
-        {"selected": Type(np.dtype(np.int64), (None, 3))},
         boxes=g.unsqueeze(boxes, [0]),
         scores=g.full([1, 1, g.size(boxes, 0)], 1, boxes.dtype),
         iou_threshold=g.constant(threshold, np.float32),
@@ -132,13 +148,9 @@ def generate_proposals(
     eta: float,
     pixel_offset: bool = True,
 ) -> tuple[Value, Value, Value]:
-    rois, roi_scores, counts = g.custom(
+    rois, roi_scores, counts = g.ours_with(
         ops.GenerateProposals,
-        {
-            "rois": Type(anchors.dtype, (None, 4)),
-            "roi_scores": Type(scores.dtype, (None, 1)),
-            "rois_num": Type(_INT32, scores.shape[:1]),
-        },
+        ["rois", "roi_scores", "rois_num"],
         scores=scores,
         deltas=deltas,
         im_shape=im_shape,
@@ -153,6 +165,33 @@ def generate_proposals(
     )
     g.rows_per_image[rois.shape[0]] = counts
     return rois, roi_scores, counts
+
+
+@translates(
+    "generate_proposals(Scores, BboxDeltas, ImInfo, Anchors, Variances, pre_nms_top_n=pre_nms_topN,"
+    " post_nms_top_n=post_nms_topN) -> RpnRois RpnRoiProbs RpnRoisNum",
+)
+def generate_proposals_v1(
+    g: Graph,
+    scores: Value,
+    deltas: Value,
+    im_info: Value,
+    anchors: Value,
+    variances: Value,
+    *,
+    pre_nms_top_n: int,
+    post_nms_top_n: int,
+    nms_thresh: float,
+    min_size: float,
+    eta: float,
+) -> tuple[Value, Value, Value]:
+    """It measures `min_size` before the image was scaled. Up to 1, any scale keeps the same boxes."""
+    if min_size > 1:
+        raise Unsupported(f"min_size = {min_size}, which is above 1")
+    return generate_proposals(
+        g, scores, deltas, g.slice(im_info, [1], 0, 2), anchors, variances, pre_nms_top_n=pre_nms_top_n,
+        post_nms_top_n=post_nms_top_n, nms_thresh=nms_thresh, min_size=min_size, eta=eta,
+    )  # fmt: skip
 
 
 def _is_all_ones(g: Graph, x: Value) -> bool:
