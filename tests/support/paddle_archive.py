@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import paddle
-from paddle.base.proto.framework_pb2 import ProgramDesc
 
+from support.paddle_cases.drawing import without_callstacks
 from support.paddle_programs import LEGACY_PROGRAMS
 from support.paddle_saving import save
 
@@ -28,14 +28,6 @@ def extract(name, folder):
 def recorded(name):
     with zipfile.ZipFile(ARCHIVE) as archive, np.load(archive.open(f"{name}.npz")) as arrays:
         return list(arrays.values())
-
-
-def without_callstacks(path):
-    graph = ProgramDesc.FromString(path.read_bytes())
-    for attribute in (attribute for block in graph.blocks for op in block.ops for attribute in op.attrs):
-        if attribute.name == "op_callstack":
-            attribute.ClearField("strings")
-    return graph.SerializeToString()
 
 
 def recorded_results(folder, inputs):
