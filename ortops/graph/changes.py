@@ -226,9 +226,24 @@ def _one_scale(g: Builder, call: Call) -> None:
 @_up_to(19, "AveragePool")
 def _average_past_the_padding(g: Builder, call: Call) -> None:
     """ONNX Runtime's kernels before and from opset 19 divide such windows differently."""
-    if call.attributes.get("ceil_mode") and call.attributes.get("count_include_pad"):
+    attributes = call.attributes
+    if not (attributes.get("ceil_mode") and attributes.get("count_include_pad")):
+        return
+    is_unpadded = not any(attributes.get("pads", ())) and "SAME" not in attributes.get("auto_pad", "")
+    if is_unpadded and g.opset < 19:  # From 19 on, only the cells of the map count then.
+        attributes["count_include_pad"] = 0
+    elif is_unpadded and _windows_fit(call):
+        attributes["ceil_mode"] = 0
+    else:
         what = "AveragePool with ceil_mode and count_include_pad"
         raise NeedsOpset(what, 19) if g.opset < 19 else Unsupported(f"{what} changes in opset 19")
+
+
+def _windows_fit(call: Call) -> bool:
+    """Whether the last window of each axis is known to end with the map."""
+    kernel = call.attributes["kernel_shape"]
+    axes = zip(call.x.shape[2:], kernel, call.attributes.get("strides", [1] * len(kernel)), strict=True)
+    return all(isinstance(size, int) and (size - width) % stride == 0 for size, width, stride in axes)
 
 
 @_up_to(11, "Scatter")

@@ -67,8 +67,3 @@ def check_nodes(model: onnx.ModelProto) -> None:
                 onnx.checker.check_node(node, context)
             except onnx.checker.ValidationError as error:
                 raise OrtopsError(f"node '{node.name or ''.join(node.output[:1])}': {error}") from None
-
-
-def parse_nodes(text: str) -> list[onnx.NodeProto]:
-    """The nodes of a graph's body, written in ONNX's text format."""
-    return list(onnx.parser.parse_graph(f"part () => () {{ {text} }}").node)

@@ -94,6 +94,16 @@ def test_an_opset_is_delivered(source, opset, target):
     assert_equivalent(model, result, random_feeds(model, N=1, H=5, W=6) | {"boxes": boxes})
 
 
+@pytest.mark.parametrize(("source", "opset", "side"), [(17, 21, 6), (20, 18, 6), (20, 18, 7)])
+def test_the_pooling_of_resnet_d_crosses_opset_19(source, opset, side):
+    text = f"""(float[1,2,{side},6] x) => (float[1,2,?,3] y) {{
+        y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1>(x) }}"""
+    model = parse(text, source)
+    assert_equivalent(model, ortops.optimize(model, opset=opset))
+    with pytest.raises(ortops.OrtopsError, match="AveragePool"):
+        ortops.optimize(parse(changed(text, "ceil_mode", "pads=[1,0,0,0], ceil_mode"), source), opset=opset)
+
+
 def test_an_opset_that_cannot_express_a_node_is_refused_by_its_name():
     with pytest.raises(ortops.OrtopsError, match=r"(?s)opset 13.*GridSample"):
         ortops.optimize(parse(patterns.ATTENTION), "standard", opset=13)
