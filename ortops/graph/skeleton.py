@@ -64,7 +64,7 @@ def read_skeleton(content: Content) -> onnx.ModelProto:
     return parse_model(b"".join(pieces))
 
 
-def with_weights(skeleton: onnx.ModelProto, content: Content, path: Path | None = None) -> bytes:
+def with_weights(skeleton: onnx.ModelProto, content: Content, path: Path | None = None) -> Pieces:
     """Serializes a skeleton, changed or not, with the weights of the `content` that it was read from.
 
     With the `path` of that content, the weights in external files come in too.
@@ -92,7 +92,7 @@ def with_weights(skeleton: onnx.ModelProto, content: Content, path: Path | None 
     def has_references(start: int, end: int) -> bool:
         return light.find(b"location", start, end) >= 0
 
-    return b"".join(_replaced(light, 0, len(light), ModelProto, has_references, with_elements))
+    return _replaced(light, 0, len(light), ModelProto, has_references, with_elements)
 
 
 def _replaced(

@@ -109,7 +109,7 @@ class InferenceSession(onnxruntime.InferenceSession):
             if not (source.outline.unknown and self._rewrite_and_start(source, None, start)):
                 _explain_failure(source.outline, error)
                 raise
-        self._point_at(self._original)  # ONNX Runtime would hold on to the rewritten bytes.
+        self._point_at(self._original)  # ONNX Runtime would go back to the rewritten model, which is gone.
 
     def _load_rewritten(self, source: Source, target: Target, start: Start) -> bool:
         if is_optimized_for(source.outline.model, target):
