@@ -55,6 +55,6 @@ def _take_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
         if (tensor := value.const_value) is not None and tensor.size > _MOST_ELEMENTS_KEPT:
             weights[name] = tensor
             value.const_value = ir.ExternalTensor(
-                LEFT_OUT, None, None, tensor.dtype, shape=ir.Shape(tensor.shape), name=name
+                LEFT_OUT, None, None, tensor.dtype, shape=ir.Shape(tensor.shape.numpy()), name=name
             )
     return weights

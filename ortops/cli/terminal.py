@@ -17,7 +17,7 @@ class _TextOnly(io.TextIOBase):
         self._stream = stream
 
     @property
-    def encoding(self) -> Any:
+    def encoding(self) -> Any:  # type: ignore[override]
         return getattr(self._stream, "encoding", None) or "utf-8"
 
     def write(self, text: str) -> int:

@@ -27,7 +27,9 @@ def evaluate(node: onnx.NodeProto, feeds: Mapping[str, np.ndarray], opset: int) 
     inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.output))
     graph = onnx.helper.make_graph([node], "", inputs, outputs)
     with np.errstate(all="ignore"), blaming(f"{node.op_type} cannot take these constants"):
-        return [np.asarray(result) for result in ReferenceEvaluator(graph, {"": opset}).run(None, feeds)]
+        return [
+            np.asarray(result) for result in ReferenceEvaluator(graph, {"": opset}).run(None, dict(feeds))
+        ]
 
 
 def note_variable(value: ir.Value) -> None:

@@ -24,6 +24,7 @@ from ortops.graph.constants import FOLDABLE, evaluate, known
 from ortops.graph.opsets import SPELLING, Call, respelled
 from ortops.graph.values import LONGEST_SHAPE, MADE_UP, Operand, Size, Type, Value
 from ortops.graph.walking import note_bodies, with_bodies
+from ortops.ops import Operator
 
 # Folding may add this many elements to the model for one node, and this many in all.
 _LARGEST_FOLD = 2**18
@@ -162,11 +163,11 @@ class NodeBuilder:
         outputs = [self.value(Type.of(output), "?") for output in node.outputs]
         return self._append(node.domain, node.op_type, values, node.attributes.values(), outputs)
 
-    def ours(self, operator: type["ops.Operator"], **fields: Any) -> Value:
+    def ours(self, operator: type[Operator], **fields: Any) -> Value:
         """Adds one of our operators that needs only one output. `fields` are its inputs and attributes."""
         return self.ours_with(operator, [operator.output_specs[0].name], **fields)[0]
 
-    def ours_with(self, operator: type["ops.Operator"], outputs: Iterable[str], **fields: Any) -> list[Value]:
+    def ours_with(self, operator: type[Operator], outputs: Iterable[str], **fields: Any) -> list[Value]:
         """As `ours`, with these outputs. Their types and shapes follow from the declaration."""
         inputs: dict[str, Value] = {}
         for spec in operator.input_specs:

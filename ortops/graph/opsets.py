@@ -104,7 +104,8 @@ def _move_inputs(g: NodeBuilder, call: Call, old: Signature, new: Signature) -> 
         if name not in new.defaults or value.constant is None:
             what = f"{call.op_type} with the input {formal}"
             raise _lack(call.op_type, g.opset, what, lambda each, index=index: index < len(each.inputs))
-        is_list = onnx.defs.get_schema(call.op_type, g.opset).attributes[name].type.name.endswith("S")
+        kind: Any = onnx.defs.get_schema(call.op_type, g.opset).attributes[name].type
+        is_list = kind.name.endswith("S")
         call.attributes[name] = value.constant.ravel().tolist() if is_list else value.constant.item()
 
 

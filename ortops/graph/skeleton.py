@@ -69,10 +69,12 @@ def with_weights(skeleton: onnx.ModelProto, content: Content, path: Path | None 
 
     With the `path` of that content, the weights in external files come in too.
     """
-    light, external = (
-        skeleton.SerializeToString(),
-        cache(lambda location: mapped(find_weights(path, location))),
-    )
+    light = skeleton.SerializeToString()
+
+    @cache
+    def external(location: str) -> Content:
+        assert path is not None
+        return mapped(find_weights(path, location))
 
     def with_elements(start: int, end: int) -> Pieces:
         tensor = TensorProto.FromString(light[start:end])

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # A size: a number, a symbol that stands for one number wherever it appears, or None for unknown.
 Size: TypeAlias = int | str | None
 # Shapes, axes and bounds come as tensors, as numbers, or as lists that mix the two.
-Operand: TypeAlias = "Value | ir.Value | float | np.ndarray | Sequence[Value | float]"
+Operand: TypeAlias = "Value | ir.Value | float | np.generic | np.ndarray | Sequence[Value | float]"
 
 LONGEST_SHAPE = 16
 # Starts each symbol that a builder makes up. Those never reach the model.

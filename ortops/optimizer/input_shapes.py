@@ -37,7 +37,7 @@ def fix_input_shapes(model: onnx.ModelProto, shapes: InputShapes) -> int:
 def _fix(name: str, tensor: onnx.TypeProto.Tensor, sizes: list[int]) -> list[tuple[str, int]]:
     """Returns the name that each size had, with its number."""
     if not tensor.HasField("shape"):
-        tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * len(sizes)))  # type: ignore[list-item]
+        tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * len(sizes)))
     if len(tensor.shape.dim) != len(sizes):
         raise OrtopsError(f"the input {name!r} has {len(tensor.shape.dim)} axes, got the shape {sizes}")
     named = []

@@ -130,7 +130,8 @@ class InferenceSession(onnxruntime.InferenceSession):
         return bool(counts)
 
     def _point_at(self, given: str | bytes) -> None:
-        self._model_path, self._model_bytes = (given, None) if isinstance(given, str) else (None, given)
+        self._model_path: str | None = given if isinstance(given, str) else None
+        self._model_bytes: bytes | None = None if isinstance(given, str) else given
 
 
 def _default_providers(options: onnxruntime.SessionOptions) -> Providers | None:
