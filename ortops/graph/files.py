@@ -137,7 +137,8 @@ def _write_whole(model: onnx.ModelProto, nodes: onnx.GraphProto, length: int, pa
 
 def field_header(number: int, length: int) -> bytes:
     """What precedes the body of a protobuf field whose number is below 16: its tag and its length."""
-    return bytes([number << 3 | 2, *(length >> shift & 127 | 128 for shift in range(0, 28, 7)), length >> 28])
+    low = (length & 127 | 128, length >> 7 & 127 | 128, length >> 14 & 127 | 128, length >> 21 & 127 | 128)
+    return bytes([number << 3 | 2, *low, length >> 28])
 
 
 def without(message: Message, name: str) -> Message:

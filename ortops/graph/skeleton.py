@@ -51,8 +51,9 @@ def read_skeleton(content: Content) -> onnx.ModelProto:
             return [view[start:end]]
         [(_, first, _, last)] = fields
         place = {"location": LEFT_OUT, "offset": str(first), "length": str(last - first)}
-        entries = [onnx.StringStringEntryProto(key=key, value=value) for key, value in place.items()]
-        reference = TensorProto(data_location=TensorProto.EXTERNAL, external_data=entries)
+        reference = TensorProto(data_location=TensorProto.EXTERNAL)
+        for key, value in place.items():
+            reference.external_data.add(key=key, value=value)
         return [view[start:first], view[last:end], reference.SerializeToString()]
 
     try:
@@ -136,6 +137,8 @@ def _fields(content: Content, position: int, end: int) -> Iterator[tuple[int, in
 
 
 def _varint(content: Content, position: int) -> tuple[int, int]:
+    if (number := content[position]) < 128:  # As nearly every tag and most lengths are.
+        return number, position + 1
     number = 0
     for shift in range(0, 70, 7):
         byte, position = content[position], position + 1
