@@ -84,6 +84,7 @@ class Generator:
         for device in ("cpu", "cuda"):
             runs_there = device in self.operator.devices
             yield f"  static constexpr bool kRunsOn{camel(device)} = {quote(runs_there)};"
+        yield f"  static constexpr bool kPrepares = {quote(self.operator.prepares)};"
         yield "  static const Signature& signature();"
         for spec in self.operator.attribute_specs:
             yield from self.member(spec)
@@ -99,6 +100,8 @@ class Generator:
         yield "  void CheckShapes();"
         if self.operator.has_shape_rule:
             yield "  void ApplyShapeRule();"
+        if self.operator.prepares:
+            yield "  std::shared_ptr<const void> prepared;"
         yield "};"
 
     def member(self, spec: AttributeSpec) -> Iterator[str]:

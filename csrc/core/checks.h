@@ -90,6 +90,11 @@ inline bool Ready(const Tensor& input, bool reads_values) {
   return !input || (IsKnown(input.shape) && (!reads_values || input.data || input.size() == 0));
 }
 
+inline bool Ready(const std::vector<Tensor>& inputs, bool reads_values) {
+  return std::all_of(inputs.begin(), inputs.end(),
+                     [&](const Tensor& input) { return Ready(input, reads_values); });
+}
+
 struct AnySize {};
 
 // Each Unify matches one item of a pattern at `axis` and moves past it.

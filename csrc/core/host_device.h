@@ -16,6 +16,11 @@ ORTOPS_HD constexpr T CeilDiv(T count, T step) {
   return (count + step - 1) / step;
 }
 
+template <class T>
+ORTOPS_HD constexpr T RoundUp(T count, T step) {
+  return CeilDiv(count, step) * step;
+}
+
 // Unlike std::min and std::max these take values, and give `a` when either is NaN.
 template <class T>
 ORTOPS_HD constexpr T Lesser(T a, T b) {

@@ -2,9 +2,11 @@
 //
 // That struct holds a node's attributes, its tensors and the dimensions that its patterns name, all checked.
 // A kernel is `void Run(const Op&, Context&)` in `ortops::<family>::<device>`, where the device is an
-// instruction set or `cuda`.
+// instruction set or `cuda`. An operator that `prepares` also has `void Prepare(Op&)` there, which is called
+// once, with the data of its constant inputs, and leaves what it makes of them in `op.prepared`.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -50,8 +52,10 @@ class Attributes {
   namespace family::device {                      \
   using namespace ortops::device;                 \
   void Run(const Op& op, Context& context);       \
+  void Prepare(Op& op);                           \
   }                                               \
   namespace device {                              \
+  using family::device::Prepare;                  \
   using family::device::Run;                      \
   }
 #define ORTOPS_DECLARE_KERNELS(family, Op)    \

@@ -49,8 +49,7 @@ void AssignSlots(std::tuple<Members&...> members, const std::vector<Slot>& slots
 template <class Op>
 class TypedKernel final : public Kernel {
  public:
-  TypedKernel(const NodeInfo& node, const std::vector<DataType>& types, bool on_cuda)
-      : on_cuda_(on_cuda), run_(on_cuda ? CudaKernel() : CpuKernel()) {
+  TypedKernel(const NodeInfo& node, const std::vector<DataType>& types, bool on_cuda) : on_cuda_(on_cuda) {
     const Signature& signature = Op::signature();
     op_.ReadAttributes(node);
     AssignSlots(op_.inputs(), signature.inputs, types.data(), node.input_count());
@@ -58,6 +57,7 @@ class TypedKernel final : public Kernel {
     VisitTensors(op_.inputs(), [&](Tensor& input) { node.DescribeInput(input); });
     VisitTensors(op_.outputs(), [&](Tensor& output) { node.DescribeOutput(output); });
     Op(op_).CheckShapes();
+    run_ = on_cuda ? CudaKernel() : CpuKernel(node);
   }
 
   OrtStatus* Compute(OrtKernelContext* ort_context) noexcept override {
@@ -74,8 +74,9 @@ class TypedKernel final : public Kernel {
   }
 
  private:
-  static KernelFunction<Op> CpuKernel() {
-    if constexpr (Op::kRunsOnCpu) return ChooseCpuKernel<Op>();
+  KernelFunction<Op> CpuKernel([[maybe_unused]] const NodeInfo& node) {
+    if constexpr (Op::kPrepares) VisitTensors(op_.inputs(), [&](Tensor& input) { node.ReadConstant(input); });
+    if constexpr (Op::kRunsOnCpu) return PrepareCpuKernel(op_);
     return nullptr;
   }
 

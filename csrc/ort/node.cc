@@ -13,6 +13,13 @@ Dims ReadDims(const char* name, const OrtTensorTypeAndShapeInfo* info) {
   return dims;
 }
 
+void ReadValue(const OrtValue* value, Tensor& input) {
+  const Owned<OrtTensorTypeAndShapeInfo> info(
+      Get<OrtTensorTypeAndShapeInfo*>(api->GetTensorTypeAndShape, value), api->ReleaseTensorTypeAndShapeInfo);
+  input.shape = ReadDims(input.name, info.get());
+  input.data = Get<void*>(api->GetTensorMutableData, const_cast<OrtValue*>(value));
+}
+
 // Calls an entry that reports the size it needs when given no buffer.
 template <class Buffer, class Entry, class Key>
 std::optional<Buffer> ReadSized(Entry entry, const OrtKernelInfo* info, Key key) {
@@ -63,13 +70,18 @@ void NodeInfo::DescribeOutput(Tensor& output) const {
                    IsNamed(api->KernelInfo_GetOutputName, info_, slot);
 }
 
+void NodeInfo::ReadConstant(Tensor& input) const {
+  if (!input) return;
+  int is_constant = 0;
+  const auto* value =
+      Get<const OrtValue*>(api->KernelInfoGetConstantInput_tensor, info_, input.slot, &is_constant);
+  if (is_constant) ReadValue(value, input);
+}
+
 void RunContext::ReadInput(Tensor& input) {
   if (!input) return;
   const auto* value = Get<const OrtValue*>(api->KernelContext_GetInput, context_, input.slot);
-  const Owned<OrtTensorTypeAndShapeInfo> info(
-      Get<OrtTensorTypeAndShapeInfo*>(api->GetTensorTypeAndShape, value), api->ReleaseTensorTypeAndShapeInfo);
-  input.shape = ReadDims(input.name, info.get());
-  input.data = Get<void*>(api->GetTensorMutableData, const_cast<OrtValue*>(value));
+  ReadValue(value, input);
   if (!memory_) memory_ = Get<const OrtMemoryInfo*>(api->GetTensorMemoryInfo, value);
 }
 

@@ -18,6 +18,8 @@ class NodeInfo final : public Attributes {
   // shape.
   void DescribeInput(Tensor& input) const;
   void DescribeOutput(Tensor& output) const;
+  // Gives the input its data if that is the same in every run.
+  void ReadConstant(Tensor& input) const;
 
  private:
   const OrtKernelInfo* info_;

@@ -51,7 +51,7 @@ def _emit(declaration: signature.Declaration, /, *inputs: Any, **attributes: Any
     schema = OpSchema(
         node.op_type,
         ops.DOMAIN,
-        ops.VERSION,
+        declaration.since_version,
         inputs=[
             OpSchema.FormalParameter(f"input{slot}", "tensor(float)", param_option=optional)
             for slot in range(len(node.input))
@@ -59,7 +59,7 @@ def _emit(declaration: signature.Declaration, /, *inputs: Any, **attributes: Any
         outputs=[OpSchema.FormalParameter(name, "tensor(float)") for name in node.output],
         attributes=[OpSchema.Attribute(each.name, _attribute_type(each)) for each in node.attribute],
     )
-    return Op(Opset(ops.DOMAIN, ops.VERSION), node.op_type, schema)(
+    return Op(Opset(ops.DOMAIN, declaration.since_version), node.op_type, schema)(
         *map(named.get, node.input), **{each.name: ir.from_proto(each) for each in node.attribute}
     )
 

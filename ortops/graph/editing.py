@@ -247,15 +247,23 @@ class Editor:
         for index in reversed(range(len(imports))):
             if imports[index].domain in self._domains - used:
                 del imports[index]
-        versions = {"": self.opset, ops.DOMAIN: ops.VERSION} | self.graph.opset_imports
+        needed = ops.version_for(node.op_type for node in self._all_nodes() if node.domain == ops.DOMAIN)
+        versions = {"": self.opset, ops.DOMAIN: needed} | self.graph.opset_imports
         imported = {"" if each.domain == "ai.onnx" else each.domain for each in imports}
         for domain in sorted((used & versions.keys()) - imported):
             imports.add(domain=domain, version=versions[domain])
+        for owner in (self.proto, *self.proto.functions):
+            for each in owner.opset_import:
+                if each.domain == ops.DOMAIN:
+                    each.version = max(each.version, needed)
         self._domains = used
 
+    def _all_nodes(self) -> Iterator[ir.Node]:
+        for graph in (self.graph, *self.model.functions.values()):
+            yield from with_bodies(graph)
+
     def _used_domains(self) -> set[str]:
-        graphs = [self.graph, *self.model.functions.values()]
-        return {"", *(node.domain for graph in graphs for node in with_bodies(graph))}
+        return {"", *(node.domain for node in self._all_nodes())}
 
 
 def _refill(field: Any, messages: list[Any]) -> None:

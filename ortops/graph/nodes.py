@@ -219,7 +219,7 @@ class NodeBuilder:
             graph.register_initializer(constant)
         graph.opset_imports[""] = self.opset
         if any(node.domain == ops.DOMAIN for node in graph.all_nodes()):
-            graph.opset_imports[ops.DOMAIN] = ops.VERSION
+            graph.opset_imports[ops.DOMAIN] = ops.version_for(node.op_type for node in graph.all_nodes())
         least = helper.find_min_ir_version_for([helper.make_opsetid("", self.opset)])
         return ir.Model(
             graph, ir_version=max(least, 4), producer_name="ortops", producer_version=version("ortops")

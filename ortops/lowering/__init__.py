@@ -13,7 +13,7 @@ from ortops.graph.collector import collector_paused
 from ortops.graph.editing import Edit, Editor
 from ortops.graph.protos import all_nodes
 from ortops.graph.values import UNKNOWN_DTYPE, Type, Value
-from ortops.lowering import attention, detection, quantization, roi, tensor
+from ortops.lowering import attention, convolution, detection, quantization, roi, tensor
 from ortops.lowering.base import LOWERINGS, describe
 from ortops.ops.fields import TensorSpec
 from ortops.shapes import infer_shapes, write_shapes
@@ -90,7 +90,9 @@ def _lowered(g: Edit, node: ir.Node) -> list[Value | None]:
         raise Unsupported("this operator has none")
     given = [*node.inputs, *[None] * len(op.input_specs)]
     inputs = [
-        [_input(g, spec, each) for each in node.inputs[index:]] if spec.variadic else _input(g, spec, given[index])
+        [_input(g, spec, each) for each in node.inputs[index:]]
+        if spec.variadic
+        else _input(g, spec, given[index])
         for index, spec in enumerate(op.input_specs)
     ]
     results = LOWERINGS[type(op)](g, op, *inputs)

@@ -3,8 +3,9 @@
 >>> [node] = RoiPool(x="features", rois="boxes", y="pooled", pooled_height=7, pooled_width=7).nodes()
 """
 
+from ortops.ops.convolution import FusedLinear, NhwcConv2d, NhwcConvTranspose, NhwcDeformConv
 from ortops.ops.detection import DeformableAttention, GenerateProposals, GreedyNms, MatrixNms, MultiClassNms
-from ortops.ops.operator import DOMAIN, OPERATORS, VERSION, Operator, parse, suppression_of
+from ortops.ops.operator import DOMAIN, OPERATORS, VERSION, Operator, parse, suppression_of, version_for
 from ortops.ops.quantization import AbsMaxDequantize, AbsMaxQuantize
 from ortops.ops.roi import (
     DeformablePSRoiPool,

@@ -1,7 +1,7 @@
 """The base of every operator declaration. An instance is one node: tensor names and checked attributes."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 import onnx
@@ -12,7 +12,7 @@ from ortops.ops.fields import AttributeSpec, Input, Output, Require, TensorSpec,
 from ortops.ops.suppression import NON_MAX_SUPPRESSION, Suppression
 
 DOMAIN = "ai.ortops"
-VERSION = 1
+VERSION = 2  # the newest; a model imports the lowest that has all its operators
 
 Device = Literal["cpu", "cuda"]
 
@@ -32,6 +32,10 @@ class Operator:
     has_shape_rule: ClassVar[bool] = False
     # The build demands a kernel for each of these, and offers ONNX Runtime no other.
     devices: ClassVar[tuple[Device, ...]] = ("cpu", "cuda")
+    # The version of the domain that brought the operator.
+    since_version: ClassVar[int] = 1
+    # True where the CPU kernel has a `Prepare`, which sees the constant inputs when the session is made.
+    prepares: ClassVar[bool] = False
     suppression: ClassVar[Suppression | None] = None
 
     def __init_subclass__(cls) -> None:
@@ -130,6 +134,11 @@ def parse(node: onnx.NodeProto) -> Operator:
     if node.op_type not in OPERATORS:
         raise OrtopsError(f"{DOMAIN} has no operator {node.op_type}; the model may need a newer ortops")
     return OPERATORS[node.op_type].from_node(node)
+
+
+def version_for(op_types: Iterable[str]) -> int:
+    """The lowest version of our domain that has these operators. Other names are ignored."""
+    return max((OPERATORS[name].since_version for name in op_types if name in OPERATORS), default=1)
 
 
 def suppression_of(domain: str, op_type: str) -> Suppression | None:

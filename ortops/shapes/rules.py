@@ -7,6 +7,7 @@ from typing import Any
 from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.ops.fields import MAX_RANK, SYMBOL, Require, TensorSpec, Types
+from ortops.shapes import convolution
 from ortops.shapes.expressions import decide, evaluate, parse
 from ortops.shapes.protos import INTEGERS
 from ortops.shapes.sizes import (
@@ -238,6 +239,7 @@ def _gradient(forward: Callable[[_Match], Shape | None]) -> Callable[[_Match], N
 
 # What declarations cannot say. Each checks, and gives the shape of the output that has no pattern.
 SHAPE_RULES: dict[type[ops.Operator], Callable[[_Match], Shape | None]] = {
+    **convolution.RULES,
     ops.Reduce: _reduce,
     ops.ReduceGrad: _gradient(_reduced),
     ops.CropTensor: _window,

@@ -30,7 +30,7 @@ def _schema(operator: type[ops.Operator]) -> OpSchema:
     schema = OpSchema(
         operator.__name__,
         ops.DOMAIN,
-        ops.VERSION,
+        operator.since_version,
         inspect.getdoc(operator) or "",
         inputs=list(map(_parameter, operator.input_specs)),
         outputs=list(map(_parameter, operator.output_specs)),

@@ -85,7 +85,7 @@ def _session(
         [helper.make_tensor_value_info(name, signature.ONNX_TYPES[dtype], None) for name, dtype in inputs],
         [helper.make_empty_tensor_value_info(name) for name in node.output],
     )
-    opsets = [helper.make_opsetid("", 18), helper.make_opsetid(ops.DOMAIN, ops.VERSION)]
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid(ops.DOMAIN, declaration.since_version)]
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # An error is raised, so it need not be printed too.
     options.intra_op_num_threads = threads

@@ -15,7 +15,9 @@ from support.strategies import all_calls, normal
 from support.strategies.roi import random_boxes
 
 # By the declarations, so that an operator without a strategy fails here.
-every_operator = pytest.mark.parametrize("op", ops.OPERATORS)
+every_operator = pytest.mark.parametrize(
+    "op", [name for name, operator in ops.OPERATORS.items() if "cuda" in operator.devices]
+)
 fewer = settings(max_examples=settings().max_examples // 3)
 
 SIZED_BY_DATA = {"MultiClassNms", "MatrixNms", "GenerateProposals", "GreedyNms"}

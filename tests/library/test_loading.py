@@ -92,7 +92,7 @@ def test_old_runtime_is_told_both_versions():
 def test_newer_domain_version_is_refused():
     model = POOL.model()
     model.opset_import[1].version = ortops.ops.VERSION + 1
-    with pytest.raises(ortops.OrtopsError, match="version 2; upgrade ortops"):
+    with pytest.raises(ortops.OrtopsError, match=r"version \d+; upgrade ortops"):
         ortops.InferenceSession(model)
 
 

@@ -15,6 +15,10 @@ from support.strategies import all_calls
 FOLDER = Path(__file__).with_name(f"v{ortops.ops.VERSION}")
 
 
+def is_saved(name):
+    return any(FOLDER.parent.glob(f"v*/{name}.onnx"))
+
+
 def is_telling(candidate):
     if sum(array.nbytes for array in candidate.feeds.values()) > 3000:
         return False
@@ -33,9 +37,9 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     search = settings(max_examples=5000, phases=[Phase.generate], database=None, derandomize=True)
     for op, strategy in all_calls().items():
-        if not (FOLDER / f"{op}.onnx").exists():
+        if not is_saved(op):
             chosen = find(strategy, is_telling, settings=search)
             record(op, chosen, Backend().check(chosen))
-    if not (FOLDER / "GumbelSoftmax_seeded.onnx").exists():
+    if not is_saved("GumbelSoftmax_seeded"):
         seeded = call("GumbelSoftmax", x=np.zeros((5, 7), np.float32), seed=1)
         record("GumbelSoftmax_seeded", seeded, Backend().run(seeded))

@@ -58,7 +58,7 @@ class Call:
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
         graph = helper.make_graph([self.node()], self.op, inputs, outputs)
-        opsets = [helper.make_opsetid("", 18), helper.make_opsetid(ops.DOMAIN, ops.VERSION)]
+        opsets = [helper.make_opsetid("", 18), helper.make_opsetid(ops.DOMAIN, ops.version_for([self.op]))]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
     def reference(self):

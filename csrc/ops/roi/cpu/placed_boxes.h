@@ -10,7 +10,7 @@
 #include "generated/roi.h"
 #include "ops/roi/geometry.h"
 
-namespace ortops::roi {
+namespace ortops::roi::ORTOPS_ISA {
 
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
@@ -71,4 +71,4 @@ class PlacedBoxes {
   std::vector<int64_t> other_rows;
 };
 
-}  // namespace ortops::roi
+}  // namespace ortops::roi::ORTOPS_ISA

@@ -1,0 +1,100 @@
+#include "ops/convolution/cpu/results.h"
+
+#include "cpu/transpose.h"
+
+namespace ortops::convolution::ORTOPS_ISA {
+namespace {
+
+// A resized residual is gathered in pieces of at most this many pixels and channels.
+constexpr int64_t kPiecePixels = 16, kPieceChannels = 128;
+
+// In float32, because that is how ONNX Runtime's Resize finds it.
+int64_t Nearest(int64_t position, int64_t size, int64_t source_size) {
+  const float scale = static_cast<float>(size) / static_cast<float>(source_size);
+  return Lesser(static_cast<int64_t>(static_cast<float>(position) / scale), source_size - 1);
+}
+
+}  // namespace
+
+void Results::Store(float* sums, int64_t stride, Pixels pixels, Channels channels) const {
+  if (!resizes()) {
+    Upcoming residual;
+    if (residual_) {
+      residual = {residual_ + pixels.first * residual_stride_ + channels.first,
+                  pixels.step * residual_stride_};
+    }
+    return StoreRun(sums, stride, pixels, channels, residual);
+  }
+  HWY_ALIGN float gathered[kPiecePixels * kPieceChannels];
+  for (int64_t pixel = 0; pixel < pixels.count; pixel += kPiecePixels) {
+    const Pixels run{pixels.first + pixel * pixels.step, Lesser(kPiecePixels, pixels.count - pixel),
+                     pixels.step};
+    for (int64_t channel = 0; channel < channels.count; channel += kPieceChannels) {
+      const Channels part{channels.first + channel, Lesser(kPieceChannels, channels.count - channel)};
+      ResizeResidual(run, part, gathered);
+      StoreRun(sums + pixel * stride + channel, stride, run, part, {gathered, kPieceChannels});
+    }
+  }
+}
+
+void Results::Announce(Product& product, Pixels pixels, int64_t channel) const {
+  if (!channels_first_) product.output = {y_ + pixels.first * channels_ + channel, pixels.step * channels_};
+  if (residual_ && !resizes()) {
+    product.residual = {residual_ + pixels.first * residual_stride_ + channel,
+                        pixels.step * residual_stride_};
+  }
+}
+
+void Results::ResizeResidual(Pixels pixels, Channels channels, float* to) const {
+  for (int64_t index = 0; index < pixels.count; ++index, to += kPieceChannels) {
+    const int64_t pixel = pixels.first + index * pixels.step, line = pixel / width_;
+    const int64_t row =
+        line / height_ * residual_height_ + Nearest(line % height_, height_, residual_height_);
+    const int64_t source = row * residual_width_ + Nearest(pixel % width_, width_, residual_width_);
+    const float* from = residual_ + source * residual_stride_ + channels.first;
+    ForEachVector(channels.count,
+                  [&](int64_t at, auto lanes) { hn::Store(lanes.Load(from + at), Floats(), to + at); });
+  }
+}
+
+HWY_FLATTEN void Results::StoreRun(float* sums, int64_t stride, Pixels pixels, Channels channels,
+                                   Upcoming residual) const {
+  float* const to = channels_first_ ? sums : y_ + pixels.first * channels_ + channels.first;
+  const int64_t to_stride = channels_first_ ? stride : pixels.step * channels_;
+  const float* const bias = bias_ ? bias_ + channels.first : nullptr;
+  const bool adds_before = residual.data && !residual_last_, adds_after = residual.data && residual_last_;
+  activation_.Dispatch([&](auto activate) {
+    for (int64_t pixel = 0; pixel < pixels.count; ++pixel) {
+      ForEachVector(channels.count, [&](int64_t at, auto lanes) {
+        FloatVector value = hn::LoadU(Floats(), sums + pixel * stride + at);
+        if (bias) value = hn::Add(value, lanes.Load(bias + at));
+        if (adds_before) value = hn::Add(value, lanes.Load(residual.data + pixel * residual.stride + at));
+        value = activate(value);
+        if (adds_after) value = hn::Add(value, lanes.Load(residual.data + pixel * residual.stride + at));
+        lanes.Store(value, to + pixel * to_stride + at);
+      });
+    }
+  });
+  if (channels_first_) StorePlanes(sums, stride, pixels, channels);
+}
+
+HWY_NOINLINE void Results::StorePlanes(const float* values, int64_t stride, Pixels pixels,
+                                       Channels channels) const {
+  const int64_t plane = height_ * width_;
+  for (int64_t done = 0, count = 0; done < pixels.count; done += count) {
+    const int64_t pixel = pixels.first + done * pixels.step, within = pixel % plane;
+    count = Lesser(pixels.count - done, CeilDiv(plane - within, pixels.step));
+    const float* from = values + done * stride;
+    float* to = y_ + (pixel / plane * channels_ + channels.first) * plane + within;
+    if (pixels.step == 1) {
+      TransposeMatrix(from, stride, to, plane, count, channels.count);
+      continue;
+    }
+    for (int64_t channel = 0; channel < channels.count; ++channel) {
+      for (int64_t at = 0; at < count; ++at)
+        to[channel * plane + at * pixels.step] = from[at * stride + channel];
+    }
+  }
+}
+
+}  // namespace ortops::convolution::ORTOPS_ISA

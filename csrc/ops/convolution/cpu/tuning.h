@@ -1,0 +1,25 @@
+// The numbers by which work is cut up and algorithms are chosen. docs/architecture.md says how to fit them.
+#pragma once
+
+#include "ops/convolution/cpu/matrix.h"
+
+namespace ortops::convolution::ORTOPS_ISA {
+
+// A product takes at most this many rows of weights at once, so that a panel of them stays near the core.
+constexpr int64_t kDepthPerProduct = 256;
+// The direct algorithm works on blocks of this many pixels and output channels. It takes fewer pixels where
+// their inputs would have more than kBlockInputFloats numbers, which should stay in L2.
+constexpr int64_t kMostBlockRows = 16 * kTileRows, kFewestBlockRows = 8 * kTileRows;
+constexpr int64_t kBlockColumns = 128;
+constexpr int64_t kBlockInputFloats = 48 << 10;
+
+// A task is worth handing to another thread from this many multiplications of vectors on.
+constexpr int64_t kLeastTaskWork = 1 << 16;
+constexpr int64_t kMostTasks = 128;
+
+// How many of `count` items make a task, where each takes `multiplications` of single numbers.
+inline int64_t ItemsPerTask(int64_t count, int64_t multiplications) {
+  return Greater(CeilDiv(kLeastTaskWork, multiplications / kLanes + 1), CeilDiv(count, kMostTasks));
+}
+
+}  // namespace ortops::convolution::ORTOPS_ISA
