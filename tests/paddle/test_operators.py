@@ -36,6 +36,12 @@ def test_a_squeeze_of_all_axes_needs_fixed_sizes(tmp_path):
     assert_same(run(export(folder, input_shapes={"x0": [1, 3, 1, 1]}), inputs), [inputs[0].ravel() * 2])
 
 
+def test_a_transpose_that_names_only_the_first_axes(tmp_path):
+    inputs = [normal(2, 3, 4, 5)]
+    model = export(save(lambda x: paddle._C_ops.transpose(x, [0, 2, 1]), inputs, (0,), tmp_path))
+    assert_same(run(model, inputs), [inputs[0].swapaxes(1, 2)])
+
+
 @pytest.mark.parametrize("per_class_boxes", [False, True])
 @pytest.mark.parametrize(
     "settings",

@@ -3,53 +3,13 @@ import multiprocessing
 import sys
 from pathlib import Path
 
-import numpy as np
 import paddle
-from paddle import inference, nn
+from paddle import inference
 from ppdet.core.workspace import create, merge_config
 from ppdet.engine.export_utils import _prune_input_spec
 
 from support.paddle_recipes import FAMILIES
-
-SIDES = (128, 160)
-
-
-def inputs_of(recipe):
-    """Coarse blocks of colour under noise, so that places differ at every scale."""
-    random, batch = np.random.default_rng(0), recipe.get("batch", 2)
-    height, width = recipe.get("image_shape", SIDES)
-    blocks = random.normal(size=(batch, 3, 20, 20)).repeat(16, 2).repeat(16, 3)[..., :height, :width]
-    return {
-        "image": np.float32(blocks + random.normal(size=blocks.shape) / 2),
-        "im_shape": np.float32([[height, width]] * batch),
-        "scale_factor": np.float32([[2, 2]] * batch),
-    }
-
-
-def randomize(model, inputs):
-    """Draws the weights, and scales each layer to results of unit size.
-
-    PaddleDetection's own start values give every box the same score.
-    """
-
-    def rescale(layer, _, result):
-        size = float(result.std()) if result.size > 1 else 0
-        if size > 0 and layer in unscaled:
-            unscaled.remove(layer)
-            for parameter in layer.parameters():
-                parameter.set_value(parameter / size)
-            return result / size
-
-    kinds = nn.Conv2D, nn.Conv2DTranspose, nn.Linear, paddle.vision.ops.DeformConv2D
-    unscaled = {layer for layer in model.sublayers() if isinstance(layer, kinds)}
-    for layer in unscaled:
-        for parameter in layer.parameters():
-            parameter.set_value(paddle.randn(parameter.shape) / 10)
-    hooks = [layer.register_forward_post_hook(rescale) for layer in unscaled]
-    with paddle.no_grad():
-        model({name: paddle.to_tensor(array) for name, array in inputs.items()})
-    for hook in hooks:
-        hook.remove()
+from support.paddle_recipes.steps import inputs_of, randomize, record
 
 
 def save(model, recipe, path):
@@ -64,8 +24,9 @@ def save(model, recipe, path):
     paddle.jit.save(static, str(path), used)
 
 
-def run(path, inputs):
-    config = inference.Config(f"{path}.pdmodel", f"{path}.pdiparams")
+def run(graph, inputs):
+    config = inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
+    config.disable_mkldnn()
     config.switch_ir_optim(False)
     config.disable_glog_info()
     predictor = inference.create_predictor(config)
@@ -74,8 +35,7 @@ def run(path, inputs):
         predictor.get_input_handle(name).copy_from_cpu(array)
     predictor.run()
     outputs = [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
-    arrays = {f"in:{name}": array for name, array in inputs.items()}
-    return arrays | {f"out:{column}": array for column, array in enumerate(outputs)}
+    return inputs, outputs
 
 
 def write(recipe, folder):
@@ -86,7 +46,7 @@ def write(recipe, folder):
     model.eval()
     randomize(model, inputs)
     save(model, recipe, folder / "model")
-    np.savez(folder / "io.npz", **run(folder / "model", inputs))
+    record(folder, *run(folder / "model.pdmodel", inputs))
 
 
 def main(root, *names):
