@@ -19,7 +19,9 @@ pytestmark = pytest.mark.slow
 def make(variable, module, *arguments):
     if variable not in os.environ:
         pytest.skip(f"{variable} is not set")
-    subprocess.run([os.environ[variable], "-m", module, *arguments], cwd=Path(__file__).parents[1], check=True)
+    subprocess.run(
+        [os.environ[variable], "-m", module, *arguments], cwd=Path(__file__).parents[1], check=True
+    )
 
 
 def assert_exports(folder):

@@ -6,6 +6,8 @@ and on many more programs, if variables name their Pythons:
     PADDLE1_PYTHON    Python 3.7 with paddlepaddle 1.8.5
     PADDLE2_PYTHON    paddlepaddle 2.6.2, numpy<2 and setuptools
     PADDLE30_PYTHON   paddlepaddle 3.0.0, likewise
+    PADDLE31_PYTHON   paddlepaddle 3.1.0
+    PADDLE32_PYTHON   paddlepaddle 3.2.0
 """
 
 import os

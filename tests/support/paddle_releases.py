@@ -16,11 +16,14 @@ from ortops.exporters.paddle import export
 from support.paddle_models import assert_same, session
 
 ARCHIVE = Path(__file__).parents[1] / "paddle" / "recorded_cases.zip"
+CHANGING = "rounding|activations|nearest|rare_edges|grid_sample"  # from one release of Paddle 3 to the next
 # The variable that names each release's Python, and the families that are recorded.
 RELEASES = {
     "1.8": ("PADDLE1_PYTHON", ".*"),
     "2.6": ("PADDLE2_PYTHON", "(?!written).*"),
-    "3.0": ("PADDLE30_PYTHON", "rounding|activations|grid_sample|slice.*|nearest|rare_edges|text_.*"),
+    "3.0": ("PADDLE30_PYTHON", f"{CHANGING}|slice.*|text_recogniser"),
+    "3.1": ("PADDLE31_PYTHON", CHANGING),
+    "3.2": ("PADDLE32_PYTHON", CHANGING),
 }
 
 

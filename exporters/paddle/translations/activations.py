@@ -128,7 +128,7 @@ def dropout(
 @translates("hardshrink", "hard_shrink(X)")
 def hardshrink(g: Graph, x: Value, *, threshold: float) -> Value:
     size = g.op("Abs", x)
-    return g.where(size >= threshold if g.version >= (3, 1) else size > threshold, x, 0)
+    return g.where(size >= threshold if g.version >= (3, 2) else size > threshold, x, 0)
 
 
 @translates("softshrink", "softshrink(X, threshold=lambda)")

@@ -108,7 +108,7 @@ def unsqueeze(g: Graph, x: Value, axes: Operand) -> Value:
 
 @translates("transpose", *_both_versions("transpose(X, perm=axis)"))
 def transpose(g: Graph, x: Value, *, perm: list[int], data_format: str = "") -> Value:
-    """Paddle 3 saves a `perm` that is too short, as in PaddleX's RT-DETR. The last axes then stay in place."""
+    """Paddle 3 saves a `perm` that is too short, as in PaddleX's RT-DETR. The last axes stay in place."""
     order = [*g.axes(x, perm), *range(len(perm), x.rank)]
     if sorted(order) != list(range(x.rank)):
         raise Unsupported(f"perm = {perm} for a tensor of rank {x.rank}")
