@@ -1,6 +1,7 @@
 // NhwcConv2d: the choice of an algorithm.
 #include "ops/convolution/cpu/depthwise.h"
 #include "ops/convolution/cpu/direct.h"
+#include "ops/convolution/cpu/winograd.h"
 
 namespace ortops::convolution::ORTOPS_ISA {
 namespace {
@@ -45,6 +46,13 @@ void Run(const NhwcConv2d& op, Context& context) {
   }
   if (op.group == 1 && op.C < kFewChannels && op.KW > 1 && window.columns.dilation == 1) {
     return ConvolveFewChannels(context, geometry, copying, *weights, results);
+  }
+  if (const Scheme* scheme = ChooseScheme(geometry, *weights)) {
+    const auto& sources = geometry.input.sources;
+    copying.always = std::any_of(sources.begin(), sources.end() - 1,
+                                 [](const Source& source) { return source.channels % kLanes != 0; });
+    return ConvolveByWinograd(context, *scheme, Input(context, geometry.input, copying), window, *weights,
+                              results);
   }
   copying.always = op.group > 1 && op.x.size() > 1;  // A group's channels must lie behind one pointer.
   const Input input(context, geometry.input, copying);

@@ -13,6 +13,17 @@ constexpr int64_t kMostBlockRows = 16 * kTileRows, kFewestBlockRows = 8 * kTileR
 constexpr int64_t kBlockColumns = 128;
 constexpr int64_t kBlockInputFloats = 48 << 10;
 
+// What Winograd's algorithm spends on one element of a tile, in multiplications: to transform a channel of
+// the input, of the output and of a filter, and to start and end a product for one output channel.
+constexpr int64_t kInputElementCost = 6, kOutputElementCost = 4, kWeightElementCost = 4, kProductCost = 4;
+// Where there are many tiles, it takes this many output channels at once from product to result.
+constexpr int64_t kWinogradColumns = 64;
+constexpr int64_t kTransformedInputFloats = 64 << 10;
+
+inline int64_t TilesPerBlock(int64_t floats_per_tile) {
+  return std::clamp<int64_t>(kTransformedInputFloats / floats_per_tile / kTileRows, 4, 8) * kTileRows;
+}
+
 // A task is worth handing to another thread from this many multiplications of vectors on.
 constexpr int64_t kLeastTaskWork = 1 << 16;
 constexpr int64_t kMostTasks = 128;
