@@ -18,7 +18,7 @@ FOLDABLE = frozenset(
 )
 # Sizes, axes and factors are small; this bound keeps a search out of the network itself.
 _MOST_ELEMENTS = 256
-_KEY = "ortops.constant"
+_KEY, _VARIABLE = "ortops.constant", "ortops.variable"
 
 
 def evaluate(node: onnx.NodeProto, feeds: Mapping[str, np.ndarray], opset: int) -> list[np.ndarray]:
@@ -34,7 +34,11 @@ def evaluate(node: onnx.NodeProto, feeds: Mapping[str, np.ndarray], opset: int) 
 
 def note_variable(value: ir.Value) -> None:
     """Marks an initializer that is only the default of an input."""
-    value.meta[_KEY] = None
+    value.meta[_KEY], value.meta[_VARIABLE] = None, True
+
+
+def is_variable(value: ir.Value) -> bool:
+    return _VARIABLE in value.meta
 
 
 def known(value: ir.Value) -> np.ndarray | None:

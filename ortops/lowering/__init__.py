@@ -13,7 +13,7 @@ from ortops.graph.collector import collector_paused
 from ortops.graph.editing import Edit, Editor
 from ortops.graph.protos import all_nodes
 from ortops.graph.values import UNKNOWN_DTYPE, Type, Value
-from ortops.lowering import attention, convolution, detection, quantization, roi, tensor
+from ortops.lowering import attention, convolution, detection, nhwc, quantization, roi, tensor
 from ortops.lowering.base import LOWERINGS, describe
 from ortops.ops.fields import TensorSpec
 from ortops.shapes import infer_shapes, write_shapes
@@ -44,7 +44,7 @@ def lower_in_place(model: onnx.ModelProto) -> Counter[str]:
                 name = node.name or next(value.name for value in node.outputs if value.name)
                 try:
                     with editor.at(node) as edit:
-                        edit.replace_root(_lowered(edit, node))
+                        edit.replace_root(lower_node(edit, node))
                     counts[node.op_type] += 1
                 except Unsupported as error:
                     refusals.append(f"node '{name}' ({node.op_type}): {error}")
@@ -84,7 +84,7 @@ def _inline_functions(model: onnx.ModelProto) -> None:
         old.extend(new)
 
 
-def _lowered(g: Edit, node: ir.Node) -> list[Value | None]:
+def lower_node(g: Edit, node: ir.Node) -> list[Value | None]:
     op = ops.parse(ir.serde.serialize_node(node))
     if type(op) not in LOWERINGS:
         raise Unsupported("this operator has none")

@@ -9,8 +9,7 @@ from ortops import ops
 from ortops.graph.builder import END, Builder
 from ortops.graph.values import Value
 from ortops.lowering.base import Outputs, lowers
-
-_TO_NCHW, _TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
+from ortops.ops.convolution import TO_NCHW, TO_NHWC
 
 
 def activated(g: Builder, op: Any, v: Value) -> Value:
@@ -47,22 +46,22 @@ def _nearest(g: Builder, x: Value, scales: Any = None, sizes: Value | None = Non
     return g.op("Resize", x, None, scales, sizes, shape=shape, **modes)  # type: ignore[arg-type]
 
 
-def _finished(g: Builder, op: Any, sums: Value, residual: Value | None) -> Outputs:
+def finished(g: Builder, op: Any, sums: Value, residual: Value | None) -> Outputs:
     if residual is not None:
-        residual = g.transpose(residual, _TO_NCHW)
+        residual = g.transpose(residual, TO_NCHW)
         if op.residual_offset or residual.shape[1] != sums.shape[1]:
             residual = g.slice(residual, [1], [op.residual_offset], g.size(sums, 1) + op.residual_offset)
-        if op.resize_residual:
+        if getattr(op, "resize_residual", False):
             residual = _nearest(g, residual, sizes=g.shape(sums))
     y = _fused(g, op, sums, residual)
-    return [y if op.y_layout == "nchw" else g.transpose(y, _TO_NHWC)]
+    return [y if getattr(op, "y_layout", "nhwc") == "nchw" else g.transpose(y, TO_NHWC)]
 
 
 def _channels_first(g: Builder, op: Any, x: Value) -> Value:
-    return x if op.x_layout == "nchw" else g.transpose(x, _TO_NCHW)
+    return x if getattr(op, "x_layout", "nhwc") == "nchw" else g.transpose(x, TO_NCHW)
 
 
-def _joined(g: Builder, op: ops.NhwcConv2d, xs: list[Value]) -> Value:
+def joined(g: Builder, op: Any, xs: list[Value]) -> Value:
     parts = []
     for index, x in enumerate(xs):
         part, offset = _channels_first(g, op, x), op.x_offsets[index] if op.x_offsets else 0
@@ -104,12 +103,12 @@ def _convolution(
     xs: list[Value],
 ) -> Outputs:
     """It lowers to `Conv` between transposes, with a node for each fused step."""
-    x, window = _joined(g, op, xs), _window(op)
+    x, window = joined(g, op, xs), _window(op)
     if scale is not None:
-        x = x * g.transpose(scale, _TO_NCHW)
+        x = x * g.transpose(scale, TO_NCHW)
     if op.auto_pad != "notset":
         x, window["pads"] = _padded_to_same(g, op, x, w), [0] * 4
-    return _finished(g, op, g.op("Conv", x, _scaled(g, w, w_scale), bias, **window), residual)
+    return finished(g, op, g.op("Conv", x, _scaled(g, w, w_scale), bias, **window), residual)
 
 
 @lowers(ops.NhwcConvTranspose)
@@ -127,7 +126,7 @@ def _transposed(
         by_group = g.reshape(w, [op.group, -1, *(g.size(w, axis) for axis in (1, 2, 3))])
         w = g.reshape(by_group * g.reshape(w_scale, [op.group, 1, -1, 1, 1]), g.shape(w))
     x, extra = _channels_first(g, op, x), list(op.output_padding)
-    return _finished(g, op, g.op("ConvTranspose", x, w, bias, output_padding=extra, **_window(op)), residual)
+    return finished(g, op, g.op("ConvTranspose", x, w, bias, output_padding=extra, **_window(op)), residual)
 
 
 @lowers(ops.NhwcDeformConv)
@@ -146,7 +145,7 @@ def _deformable(
     inputs = _channels_first(g, op, x), _scaled(g, w, w_scale), offset, bias, mask
     shape = [x.shape[0], w.shape[0], *offset.shape[2:]]
     sums = g.op("DeformConv", *inputs, shape=shape, offset_group=op.offset_group, **_window(op))
-    return _finished(g, op, sums, residual)
+    return finished(g, op, sums, residual)
 
 
 @lowers(ops.FusedLinear)

@@ -5,12 +5,14 @@
 
 from ortops.ops.convolution import FusedLinear, NhwcConv2d, NhwcConvTranspose, NhwcDeformConv
 from ortops.ops.detection import DeformableAttention, GenerateProposals, GreedyNms, MatrixNms, MultiClassNms
+from ortops.ops.nhwc import NhwcElementwise, NhwcPool, NhwcResize
 from ortops.ops.operator import DOMAIN, OPERATORS, VERSION, Operator, parse, suppression_of, version_for
 from ortops.ops.quantization import AbsMaxDequantize, AbsMaxQuantize
 from ortops.ops.roi import (
     DeformablePSRoiPool,
     DeformablePSRoiPoolGrad,
     MultiLevelRoiAlign,
+    NhwcRoiAlign,
     PSRoiAlign,
     PSRoiPool,
     PSRoiPoolGrad,

@@ -12,6 +12,7 @@ Activation = Literal[
     "gelu", "gelu_tanh", "mish",
 ]  # fmt: skip
 Layout = Literal["nhwc", "nchw"]
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 LONGEST_STEP = 1024  # of strides, dilations and pads
 MOST_UPSAMPLING = 16
@@ -86,7 +87,28 @@ class _Convolution(_Fused):
     )
 
 
-class NhwcConv2d(_Convolution):
+class _Gathering(Operator):
+    x_offsets: Sequence[int] = attribute(
+        "For each of `x`, the first channel that is read. Empty: 0.",
+        default=(),
+        at_least=0,
+        at_most=2**31 - 1,
+    )
+    x_channels: Sequence[int] = attribute(
+        "For each of `x`, how many channels are read. Empty: all from the offset on.",
+        default=(),
+        at_least=0,
+        at_most=2**31 - 1,
+    )
+    x_upsampling: Sequence[int] = attribute(
+        "For each of `x`, how often each row and each column is repeated. Empty: 1.",
+        default=(),
+        at_least=1,
+        at_most=MOST_UPSAMPLING,
+    )
+
+
+class NhwcConv2d(_Gathering, _Convolution):
     """A convolution on channels-last maps, fused with the steps before and after it.
 
         input = scale * concatenation of upsampled slices of x
@@ -112,24 +134,6 @@ class NhwcConv2d(_Convolution):
     y: str = _maps()
     auto_pad: Literal["notset", "same_upper", "same_lower"] = attribute(
         "As in `Conv`. Unless it is `notset`, it overrides `pads`.", default="notset"
-    )
-    x_offsets: Sequence[int] = attribute(
-        "For each of `x`, the first channel that is read. Empty: 0.",
-        default=(),
-        at_least=0,
-        at_most=2**31 - 1,
-    )
-    x_channels: Sequence[int] = attribute(
-        "For each of `x`, how many channels are read. Empty: all from the offset on.",
-        default=(),
-        at_least=0,
-        at_most=2**31 - 1,
-    )
-    x_upsampling: Sequence[int] = attribute(
-        "For each of `x`, how often each row and each column is repeated. Empty: 1.",
-        default=(),
-        at_least=1,
-        at_most=MOST_UPSAMPLING,
     )
 
 

@@ -11,6 +11,7 @@ import re
 import typing
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -62,7 +63,7 @@ class TensorSpec:
     variadic: bool = False
     on_host: bool = False
 
-    @property
+    @cached_property
     def dims(self) -> list[str]:
         return (self.pattern or "").split()
 
@@ -81,20 +82,20 @@ class AttributeSpec:
     at_most: float | None
     length: int | None
 
-    @property
+    @cached_property
     def _value_type(self) -> Any:
         options = typing.get_args(self.annotation)
         return options[0] if type(None) in options else self.annotation
 
-    @property
+    @cached_property
     def is_list(self) -> bool:
         return typing.get_origin(self._value_type) is Sequence
 
-    @property
+    @cached_property
     def choices(self) -> tuple[str, ...]:
         return typing.get_args(self._value_type) if typing.get_origin(self._value_type) is Literal else ()
 
-    @property
+    @cached_property
     def element(self) -> type:
         """bool, int, float or str."""
         if self.choices:
@@ -102,12 +103,12 @@ class AttributeSpec:
         element = typing.get_args(self._value_type)[0] if self.is_list else self._value_type
         return (typing.get_args(element) or (element,))[0]
 
-    @property
+    @cached_property
     def onnx_type(self) -> AttributeProto.AttributeType:
         name = {bool: "INT", int: "INT", float: "FLOAT", str: "STRING"}[self.element]
         return getattr(AttributeProto, name + "S" * self.is_list)
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[float, float]:
         """The least and the greatest value allowed."""
         if self.element is bool:
@@ -118,7 +119,7 @@ class AttributeSpec:
             least = float(np.nextafter(np.float32(self.above), np.float32(np.inf)))
         return least, largest if self.at_most is None else self.at_most
 
-    @property
+    @cached_property
     def expectation(self) -> str:
         """The values allowed, in words."""
         if self.choices:
@@ -157,7 +158,7 @@ class Require:
     expression: str
     meaning: str
 
-    @property
+    @cached_property
     def shown(self) -> list[str]:
         """The names whose values the error gives."""
         return list(dict.fromkeys([self.subject, *names_in(self.expression)]))

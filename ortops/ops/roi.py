@@ -236,7 +236,22 @@ class _AlignedGrid(_Grid):
     )
 
 
-class MultiLevelRoiAlign(_AlignedGrid):
+class _Pyramid(_AlignedGrid):
+    conditions = [
+        *_BOX_CONDITIONS,
+        Require("spatial_scales", "len(spatial_scales) == len(x)", "one scale for each level"),
+        Require("level_areas", "len(level_areas) == len(x) - 1", "one area for each level after the first"),
+    ]
+
+    spatial_scales: Sequence[float] = attribute("Map cells per image pixel, for each level.", above=0)
+    level_areas: Sequence[float] = attribute(
+        "The least box area of each level after the first.", default=(), at_least=0
+    )
+    pixel_offset: bool = attribute("Count the last pixel of each side in the area.", default=False)
+    aligned: bool = attribute("Put pixel centres at half coordinates.", default=True)
+
+
+class MultiLevelRoiAlign(_Pyramid):
     """RoiAlign over a feature pyramid: each box is pooled from the level that suits its area, and rows
     keep the order of the boxes. With one level it is plain RoiAlign.
 
@@ -252,22 +267,24 @@ class MultiLevelRoiAlign(_AlignedGrid):
     `ortops.ops.level_areas` turns such a rule into thresholds, which every device applies alike.
     """
 
-    conditions = [
-        *_BOX_CONDITIONS,
-        Require("spatial_scales", "len(spatial_scales) == len(x)", "one scale for each level"),
-        Require("level_areas", "len(level_areas) == len(x) - 1", "one area for each level after the first"),
-    ]
-
     rois: str = Input("R D", _BOXES, COORDINATE)
     rois_num: str | None = Input("N", _COUNTS, INT32, default=None)
     x: Sequence[str] = Input("N C _ _", "The levels, finest first.", variadic=True)
     y: str = Output("R C pooled_height pooled_width", "The mean of each bin's samples.")
-    spatial_scales: Sequence[float] = attribute("Map cells per image pixel, for each level.", above=0)
-    level_areas: Sequence[float] = attribute(
-        "The least box area of each level after the first.", default=(), at_least=0
-    )
-    pixel_offset: bool = attribute("Count the last pixel of each side in the area.", default=False)
-    aligned: bool = attribute("Put pixel centres at half coordinates.", default=True)
+
+
+class NhwcRoiAlign(_Pyramid):
+    """`MultiLevelRoiAlign` on channels-last levels, which it reads without repacking them."""
+
+    since_version = 2
+    devices = ("cpu",)
+    has_shape_rule = True
+
+    rois: str = Input("R D", _BOXES, FLOAT32)
+    rois_num: str | None = Input("N", _COUNTS, INT32, default=None)
+    x: Sequence[str] = Input("N _ _ C", "The levels, finest first.", FLOAT32, variadic=True)
+    y: str = Output(None, "[R, PH, PW, C], or [R, C, PH, PW] if `y_layout` is `nchw`.", FLOAT32)
+    y_layout: Literal["nhwc", "nchw"] = attribute("The order of the axes of `y`.", default="nhwc")
 
 
 class PSRoiAlign(_PositionSensitive, _AlignedGrid):

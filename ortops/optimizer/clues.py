@@ -11,11 +11,16 @@ from typing import Any
 
 import onnx
 
+from ortops import ops
 from ortops.graph.outline import Outline
 from ortops.graph.protos import all_graphs
 from ortops.optimizer.options import Target
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+CONVOLUTIONS = ("Conv", "ConvTranspose", "DeformConv")
+# ONNX Runtime fuses these with the nodes around them, into integer kernels.
+QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "ConvInteger")
+CPU_ONLY = tuple(name for name, operator in ops.OPERATORS.items() if "cuda" not in operator.devices)
 
 _SHORT_ROW, _LONG_ROW, _LONGEST_ROW = 4, 128, 2**18
 # Below these, Expand would cost about what it saves.
@@ -73,6 +78,8 @@ def _is_derived(o: Outline, name: str, steps: int = _MOST_STEPS) -> bool:
 
 
 def _was_made_for_the_cpu(o: Outline) -> bool:
+    if o.has(*CPU_ONLY):
+        return True
     expanded = (
         node for node in o.readers("Expand", *ARITHMETIC) for name in node.input if _has_fixed_target(o, name)
     )
@@ -87,6 +94,8 @@ def _has_fixed_target(o: Outline, name: str) -> bool:
 
 
 def _on_the_cpu(o: Outline) -> bool:
+    if o.has(*CONVOLUTIONS) and not o.has(*QUANTIZED):
+        return True
     if o.readers("Add", "LayerNormalization") or (
         o.readers("Add", "ReduceMean") and o.readers("ReduceMean", "Sub")
     ):

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import onnx
@@ -18,6 +18,7 @@ from ortops.lowering import lower_in_place
 from ortops.optimizer.clues import may_gain
 from ortops.optimizer.foreign import TRANSLATIONS
 from ortops.optimizer.input_shapes import fix_input_shapes, fixed_sizes
+from ortops.optimizer.nhwc import keep_channels_last
 from ortops.optimizer.options import InputShapes, Options, Target
 from ortops.optimizer.record import record_target
 from ortops.optimizer.rewrites import REWRITES
@@ -76,9 +77,11 @@ def optimize_in_place(model: onnx.ModelProto, options: Options, *, speeding: boo
     if options.opset and options.opset > source:
         convert_opset(model, options.opset)
     if options.strip_nms:
-        counts += _rewrite(model, TRANSLATIONS)
+        counts += apply_rewrites(model, TRANSLATIONS)
         counts["suppression removed, with all that follows it"] += strip_suppression(model)
-    counts += _rewrite(model, rewrites)
+    counts += apply_rewrites(
+        model, rewrites, keep_channels_last if speeding and options.target == "cpu" else None
+    )
     if options.target == "standard":
         counts.update({f"{name} -> standard nodes": count for name, count in lower_in_place(model).items()})
     if options.opset is not None:
@@ -90,8 +93,10 @@ def optimize_in_place(model: onnx.ModelProto, options: Options, *, speeding: boo
     return +counts
 
 
-def _rewrite(model: onnx.ModelProto, rewrites: Sequence[Rewrite]) -> Counter[str]:
-    """Repeats until nothing changes, since a rewrite can reveal the sizes that another needs."""
+def apply_rewrites(
+    model: onnx.ModelProto, rewrites: Sequence[Rewrite], last: Callable[[Editor], Counter[str]] | None = None
+) -> Counter[str]:
+    """Repeats until nothing changes, since a rewrite can reveal the sizes that another needs. Then comes `last`."""
     counts = Counter[str]()
     while True:
         editor = Editor(model)
@@ -102,8 +107,10 @@ def _rewrite(model: onnx.ModelProto, rewrites: Sequence[Rewrite]) -> Counter[str
                 raise
             convert_opset(model, need.opset)
             continue
+        changes = Counter(titles) if titles or not last else last(editor)
+        if changes:
+            counts += changes
+            editor.write_back()
+            write_shapes(model)
         if not titles:
             return counts
-        counts.update(titles)
-        editor.write_back()
-        write_shapes(model)

@@ -16,8 +16,10 @@ from ortops.graph.files import PathLike, load_model, save_model
 from ortops.graph.nodes import Names
 from ortops.graph.outline import Outline
 from ortops.graph.values import Value
+from ortops.optimizer.clues import CPU_ONLY
+from ortops.optimizer.nhwc.undoing import TO_CHANNELS_FIRST
 from ortops.optimizer.options import Options
-from ortops.optimizer.pipeline import optimize_in_place
+from ortops.optimizer.pipeline import apply_rewrites, optimize_in_place
 from ortops.runtime.opening import open_session
 from ortops.runtime.session import CPU
 
@@ -30,6 +32,8 @@ def prepare(model: onnx.ModelProto, exclude: Collection[str], path: Path) -> set
         raise OrtopsError(f"cannot exclude {sorted(unknown)}: the model has no such node")
     freeze_initializers(model)
     optimize_in_place(model, Options(), speeding=False)
+    if Outline(model).has(*CPU_ONLY):  # Only a standard Conv can be quantized.
+        apply_rewrites(model, TO_CHANNELS_FIRST)
     if Outline(model).has("Resize") and (editor := Editor(model)).apply(_resize_without_axes):
         editor.write_back()
     save_model(model, path, external_weights=True)

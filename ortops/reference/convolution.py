@@ -33,7 +33,7 @@ def activate(op: Any, v: Array) -> Array:
     return op.y_scale * functions[op.activation]() + op.y_shift
 
 
-def _fused(op: Any, sums: Array, bias: Array | None, residual: Array | None) -> Array:
+def fused(op: Any, sums: Array, bias: Array | None, residual: Array | None) -> Array:
     sums = sums + (0 if bias is None else bias)
     if residual is None:
         return activate(op, sums)
@@ -47,12 +47,12 @@ def _finished(op: Any, sums: Array, bias: Array | None, residual: Array | None) 
             size, given = sums.shape[axis], residual.shape[axis]
             nearest = np.arange(size, dtype=np.float32) / (np.float32(size) / np.float32(given))
             residual = residual.take(np.minimum(nearest.astype(int), given - 1), axis)
-    y = _fused(op, sums, bias, residual)
+    y = fused(op, sums, bias, residual)
     return (y.transpose(0, 3, 1, 2) if op.y_layout == "nchw" else y,)
 
 
 def _channels_last(op: Any, x: Array) -> Array:
-    return (x.transpose(0, 2, 3, 1) if op.x_layout == "nchw" else x).astype(np.float64)
+    return (x.transpose(0, 2, 3, 1) if getattr(op, "x_layout", "nhwc") == "nchw" else x).astype(np.float64)
 
 
 def _scaled(w: Array, w_scale: Array | None) -> Array:
@@ -81,7 +81,7 @@ def _extents(op: Any, w: Array) -> Array:
     return (np.array(w.shape[2:]) - 1) * op.dilations + 1
 
 
-def _joined(op: ops.NhwcConv2d, xs: Sequence[Array]) -> Array:
+def joined(op: Any, xs: Sequence[Array]) -> Array:
     parts = []
     for index, x in enumerate(xs):
         part = _channels_last(op, x)[..., op.x_offsets[index] if op.x_offsets else 0 :]
@@ -101,7 +101,7 @@ def _(
     scale: Array | None,
     xs: list[Array],
 ) -> tuple[Array, ...]:
-    x = _joined(op, xs) * (1 if scale is None else scale)
+    x = joined(op, xs) * (1 if scale is None else scale)
     sides, before, after = np.array(x.shape[1:3]), np.array(op.pads[:2]), np.array(op.pads[2:])
     size = (sides + before + after - _extents(op, w)) // op.strides + 1
     if op.auto_pad != "notset":
@@ -178,4 +178,4 @@ def _(
     op: ops.FusedLinear, w: Array, w_scale: Array | None, bias: Array | None, residual: Array | None, x: Array
 ) -> tuple[Array, ...]:
     matrix = (w.T if op.transposed else w).astype(np.float64) * (1 if w_scale is None else w_scale)
-    return (_fused(op, x @ matrix, bias, residual),)
+    return (fused(op, x @ matrix, bias, residual),)

@@ -265,6 +265,14 @@ def _multi_level_roi_align(
 
 
 @compute.register
+def _nhwc_roi_align(
+    op: ops.NhwcRoiAlign, rois: Array, rois_num: Array | None, x: list[Array]
+) -> tuple[Array, ...]:
+    (y,) = _multi_level_roi_align(op, rois, rois_num, [level.transpose(0, 3, 1, 2) for level in x])
+    return (y.transpose(0, 2, 3, 1) if op.y_layout == "nhwc" else y,)
+
+
+@compute.register
 def _ps_roi_align(op: ops.PSRoiAlign, x: Array, rois: Array, rois_num: Array | None) -> tuple[Array, ...]:
     y = _blank_rows(op, rois, x.shape[1] // (op.pooled_height * op.pooled_width))
     for row, image, box in _boxes(rois, rois_num, len(x)):

@@ -24,7 +24,7 @@ def _sources(match: _Match) -> Iterator[tuple[Size, Size, Size]]:
             raise match.refusal(name, "an entry for each of x, or none", str(list(entries)))
     for index, tensor in enumerate(tensors):
         sizes = (tensor.shape or unknowns(4))[1:]
-        height, width, channels = (*sizes[1:], sizes[0]) if node.x_layout == "nchw" else sizes
+        height, width, channels = (*sizes[1:], sizes[0]) if getattr(node, "x_layout", "") == "nchw" else sizes
         offset, factor = offsets[index] if offsets else 0, factors[index] if factors else 1
         needed = offset + (counts[index] if counts else 0)
         if is_negative(channels - needed):
@@ -32,14 +32,14 @@ def _sources(match: _Match) -> Iterator[tuple[Size, Size, Size]]:
         yield height * factor, width * factor, counts[index] if counts else channels - offset
 
 
-def _input_size(match: _Match, channels: Size) -> Shape:
+def input_size(match: _Match, channels: Size) -> Shape:
     sources = list(_sources(match))
     for source in sources[1:]:
         if not match.unify(sources[0][:2], source[:2]):
             raise match.refusal("x", f"maps of size {shape_text(sources[0][:2])}", shape_text(source[:2]))
     given = plain(sum(source[2] for source in sources))
     if not match.constraints.equate(plain(channels), given):
-        raise match.refusal("x", f"{text(channels)} channels, as w has", text(given))
+        raise match.refusal("x", f"{text(channels)} channels", text(given))
     return sources[0][:2]
 
 
@@ -68,40 +68,41 @@ def _spread(match: _Match, axis: int, size: Size) -> Size:
     return kept
 
 
-def _result(match: _Match, size: Shape, channels: Size) -> Shape:
+def result_shape(match: _Match, size: Shape, channels: Size) -> Shape:
     node, residual = match.operator, match.input("residual")
     if residual and residual.shape:
         got = shape_text(residual.shape)
-        if node.resize_residual and 0 in residual.shape[1:3]:
+        resizes = getattr(node, "resize_residual", False)
+        if resizes and 0 in residual.shape[1:3]:
             raise match.refusal("residual", "a pixel", got)
-        if not node.resize_residual and not match.unify(size, residual.shape[1:3]):
+        if not resizes and not match.unify(size, residual.shape[1:3]):
             raise match.refusal("residual", f"maps of size {shape_text(size)}", got)
         if is_negative(plain(residual.shape[3] - node.residual_offset - channels)):
             raise match.refusal("residual", f"{text(channels)} channels from residual_offset on", got)
     images, channels = match.lookup("N"), plain(channels)
-    return (images, channels, *size) if node.y_layout == "nchw" else (images, *size, channels)
+    return (images, channels, *size) if getattr(node, "y_layout", "") == "nchw" else (images, *size, channels)
 
 
 def _slid_size(match: _Match) -> Shape:
-    size = _input_size(match, match.lookup("C") * match.operator.group)
+    size = input_size(match, match.lookup("C") * match.operator.group)
     return tuple(_slid(match, axis, side) for axis, side in enumerate(size))
 
 
 def _convolution(match: _Match) -> Shape:
-    return _result(match, _slid_size(match), match.lookup("M"))
+    return result_shape(match, _slid_size(match), match.lookup("M"))
 
 
 def _transposed(match: _Match) -> Shape:
-    size = _input_size(match, match.lookup("C"))
+    size = input_size(match, match.lookup("C"))
     spread = tuple(_spread(match, axis, side) for axis, side in enumerate(size))
-    return _result(match, spread, match.lookup("M") * match.operator.group)
+    return result_shape(match, spread, match.lookup("M") * match.operator.group)
 
 
 def _deformable(match: _Match) -> Shape:
     size, offsets = _slid_size(match), (match.lookup("H"), match.lookup("W"))
     if not match.unify(size, offsets):
         raise match.refusal("offset", f"maps of size {shape_text(size)}", shape_text(offsets))
-    return _result(match, size, match.lookup("M"))
+    return result_shape(match, size, match.lookup("M"))
 
 
 def _linear(match: _Match) -> Shape | None:

@@ -7,7 +7,7 @@ from typing import Any
 from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.ops.fields import MAX_RANK, SYMBOL, Require, TensorSpec, Types
-from ortops.shapes import convolution
+from ortops.shapes import convolution, nhwc
 from ortops.shapes.expressions import decide, evaluate, parse
 from ortops.shapes.protos import INTEGERS
 from ortops.shapes.sizes import (
@@ -188,14 +188,20 @@ def _attention(match: _Match) -> None:
         raise match.refusal("points_per_level", f"a sum of P = {text(points)}", str(list(counts)))
 
 
-def _levels(match: _Match) -> None:
+def _levels(match: _Match, height_axis: int = 2) -> None:
     for spec, tensor in match.given:
         if spec.variadic and tensor.shape:
             shape = tuple(map(match.constraints.resolve, tensor.shape))
-            height, width = shape[2:]
+            height, width = shape[height_axis : height_axis + 2]
             if any(map(is_negative, (2**24 - height, 2**24 - width, 2**31 - 1 - height * width))):
                 limits = "sides of at most 2^24 and fewer than 2^31 cells in one channel"
                 raise match.refusal("x", limits, shape_text(shape))
+
+
+def _nhwc_roi_align(match: _Match) -> Shape:
+    _levels(match, height_axis=1)
+    boxes, channels, *grid = map(match.lookup, ("R", "C", "pooled_height", "pooled_width"))
+    return (boxes, *grid, channels) if match.operator.y_layout == "nhwc" else (boxes, channels, *grid)
 
 
 def _window(match: _Match) -> Shape | None:
@@ -240,11 +246,13 @@ def _gradient(forward: Callable[[_Match], Shape | None]) -> Callable[[_Match], N
 # What declarations cannot say. Each checks, and gives the shape of the output that has no pattern.
 SHAPE_RULES: dict[type[ops.Operator], Callable[[_Match], Shape | None]] = {
     **convolution.RULES,
+    **nhwc.RULES,
     ops.Reduce: _reduce,
     ops.ReduceGrad: _gradient(_reduced),
     ops.CropTensor: _window,
     ops.CropTensorGrad: _gradient(_window),
     ops.DeformableAttention: _attention,
     ops.MultiLevelRoiAlign: _levels,
+    ops.NhwcRoiAlign: _nhwc_roi_align,
     ops.MultiClassNms: lambda match: (match.lookup("N" if match.operator.rois_num else "A"),),
 }

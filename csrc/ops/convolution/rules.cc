@@ -1,57 +1,21 @@
 // The shape rules of the convolutions. ortops/shapes/convolution.py has the same on symbolic sizes.
 #include "core/checks.h"
 #include "core/host_device.h"
-#include "ops/convolution/geometry.h"
+#include "ops/convolution/sources.h"
 
 namespace ortops::convolution {
 namespace {
 
-// An empty tensor may claim any size. This keeps the arithmetic on sizes from overflowing.
-constexpr int64_t kLongestAxis = int64_t{1} << 31;
-
 template <class Op>
-Source WholeOf(const Op& op, const Tensor& x) {
-  if (*std::max_element(x.shape.begin(), x.shape.end()) > kLongestAxis)
-    Refuse("x", "sizes of at most 2^31", x);
-  const bool channels_first = op.x_layout == Op::XLayout::kNchw;
-  const int64_t channels = x.shape[channels_first ? 1 : 3];
-  return {x.as<float>(), x.shape[1 + channels_first], x.shape[2 + channels_first], channels, 0, channels, 1};
+bool IsChannelsFirst(const Op& op) {
+  return op.x_layout == Op::XLayout::kNchw;
 }
 
 template <class Op>
-Maps Join(const Op& op, std::vector<Source> sources, int64_t expected_channels) {
-  const int64_t height = sources[0].height * sources[0].upsampling;
-  const int64_t width = sources[0].width * sources[0].upsampling;
-  int64_t channels = 0;
-  for (const Source& each : sources) {
-    const Dims size{each.height * each.upsampling, each.width * each.upsampling};
-    if (size[0] != height || size[1] != width) Refuse("x", Text("maps of size ", Dims{height, width}), size);
-    channels += each.channels;
-  }
-  if (channels != expected_channels) Refuse("x", Text(expected_channels, " channels, as w has"), channels);
-  return {op.N, height, width, channels, op.x_layout == Op::XLayout::kNchw, std::move(sources)};
-}
-
-std::vector<Source> SourcesOf(const NhwcConv2d& op) {
-  const auto entry = [&](const char* name, const Dims& list, size_t index, int64_t absent) {
-    if (list.empty()) return absent;
-    if (list.size() != static_cast<int>(op.x.size())) Refuse(name, "an entry for each of x, or none", list);
-    return list[index];
-  };
-  std::vector<Source> sources;
-  for (size_t index = 0; index < op.x.size(); ++index) {
-    if (!op.x[index]) Refuse("x", "a tensor", "nothing");
-    Source source = WholeOf(op, op.x[index]);
-    source.first_channel = entry("x_offsets", op.x_offsets, index, 0);
-    const int64_t rest = source.all_channels - source.first_channel;
-    source.channels = entry("x_channels", op.x_channels, index, std::max<int64_t>(rest, 0));
-    source.upsampling = entry("x_upsampling", op.x_upsampling, index, 1);
-    if (source.channels > rest) {
-      Refuse("x", Text("at least ", source.first_channel + source.channels, " channels"), op.x[index]);
-    }
-    sources.push_back(source);
-  }
-  return sources;
+Maps InputOf(const Op& op, std::vector<Source> sources, int64_t channels) {
+  Maps input = Join(op.N, std::move(sources), IsChannelsFirst(op));
+  if (input.channels != channels) Refuse("x", Text(channels, " channels, as w has"), input.channels);
+  return input;
 }
 
 template <class Op>
@@ -105,19 +69,19 @@ Dims ResultShape(const Op& op, int64_t channels) {
 }  // namespace
 
 Geometry GeometryOf(const NhwcConv2d& op) {
-  Maps input = Join(op, SourcesOf(op), op.C * op.group);
+  Maps input = InputOf(op, SourcesOf(op, IsChannelsFirst(op)), op.C * op.group);
   const Window window{SlidingAxis(op, 0, input.height), SlidingAxis(op, 1, input.width)};
   return {std::move(input), window};
 }
 
 Geometry GeometryOf(const NhwcConvTranspose& op) {
-  Maps input = Join(op, {WholeOf(op, op.x)}, op.C);
+  Maps input = InputOf(op, {WholeOf(op.x, IsChannelsFirst(op))}, op.C);
   const Window window{TransposedAxis(op, 0, input.height), TransposedAxis(op, 1, input.width)};
   return {std::move(input), window};
 }
 
 Geometry GeometryOf(const NhwcDeformConv& op) {
-  Maps input = Join(op, {WholeOf(op, op.x)}, op.C * op.group);
+  Maps input = InputOf(op, {WholeOf(op.x, IsChannelsFirst(op))}, op.C * op.group);
   const Window window{PaddedAxis(op, 0, input.height), PaddedAxis(op, 1, input.width)};
   if (window.rows.outputs != op.H || window.columns.outputs != op.W) {
     Refuse("offset", Text("maps of size ", Dims{window.rows.outputs, window.columns.outputs}), op.offset);

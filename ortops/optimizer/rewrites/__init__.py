@@ -1,11 +1,13 @@
 """One idea to a module. Patterns come before the single nodes that they contain."""
 
 from ortops.graph.editing import Rewrite
+from ortops.optimizer.nhwc.undoing import TO_CHANNELS_FIRST
 from ortops.optimizer.options import Target
 from ortops.optimizer.rewrites.affine import affine
 from ortops.optimizer.rewrites.attention import attention
 from ortops.optimizer.rewrites.attention_by_head import attention_by_head
 from ortops.optimizer.rewrites.class_candidates import class_candidates
+from ortops.optimizer.rewrites.fixed_pads import fixed_pads
 from ortops.optimizer.rewrites.hard_swish import hard_sigmoid, hard_swish
 from ortops.optimizer.rewrites.lrn import lrn
 from ortops.optimizer.rewrites.nms import nms
@@ -32,8 +34,8 @@ _TO_OURS = (
 )
 _EVERYWHERE = (nms_limit, row_scatter, hard_swish, hard_sigmoid, affine)
 # These trade one node for several, or avoid a fusion. On a GPU each would cost launches.
-_FOR_THE_CPU = (residual_norm, short_softmax, short_broadcast)
-_BACK_FROM_THE_CPU = (residual_add, plain_softmax, plain_broadcast)
+_FOR_THE_CPU = (fixed_pads, residual_norm, short_softmax, short_broadcast)
+_BACK_FROM_THE_CPU = (*TO_CHANNELS_FIRST, residual_add, plain_softmax, plain_broadcast)
 
 REWRITES: dict[Target, tuple[Rewrite, ...]] = {
     "any": (*_TO_OURS, *_EVERYWHERE),

@@ -101,6 +101,11 @@ def multi_level_roi_align(draw):
     )
 
 
+def channels_last(aligning, y_layout):
+    levels = [np.ascontiguousarray(level.transpose(0, 2, 3, 1)) for level in aligning.inputs["x"]]
+    return call("NhwcRoiAlign", **aligning.inputs | aligning.attributes | {"x": levels, "y_layout": y_layout})
+
+
 @st.composite
 def ps_roi_align(draw):
     return draw(pooling("PSRoiAlign", True)).but(sampling_ratio=draw(st.integers(0, 3)))
@@ -118,3 +123,4 @@ def gradient_of(forward, rng):
 CALLS = {"RoiPool": roi_pool(), "PSRoiPool": ps_roi_pool(), "DeformablePSRoiPool": deformable()}
 CALLS |= {f"{op}Grad": st.builds(gradient_of, forward, generators) for op, forward in CALLS.items()}
 CALLS |= {"MultiLevelRoiAlign": multi_level_roi_align(), "PSRoiAlign": ps_roi_align()}
+CALLS["NhwcRoiAlign"] = st.builds(channels_last, multi_level_roi_align(), st.sampled_from(["nhwc", "nchw"]))

@@ -169,7 +169,52 @@ class Scatterer : public TapTables {
   }
 };
 
+// Pools one box, a block of channels at a time. There are at least as many channels as one block has.
+template <class Block>
+void PoolNhwc(const Gatherer& gatherer, const Grid& grid, const Planes& map, Tap* table, float* values,
+              float* y, bool to_planes) {
+  const int64_t bins = grid.bins(), channels = grid.channels;
+  for (int64_t next = 0; next < channels; next += Block::kChannels) {
+    const int64_t first =
+        Lesser(next, channels - Block::kChannels);  // The last block overlaps the one before.
+    gatherer.Pool(Block{{}, map.first + first, map.width, channels}, table, 0,
+                  {{0, grid.rows}, {0, grid.columns}}, BinValues<Block>{values, y + first * bins});
+    if (to_planes) {
+      TransposeMatrix(values, Block::kChannels, y + first * bins, bins, bins, Block::kChannels);
+      continue;
+    }
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      std::copy_n(values + bin * Block::kChannels, Block::kChannels, y + bin * channels + first);
+    }
+  }
+}
+
 }  // namespace
+
+void AverageNhwc(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, const Tensor* levels, float* y,
+                 bool to_planes, Context& context) {
+  using Wide = NhwcCells<Floats, 8>;
+  using Narrow = NhwcCells<Floats, 1>;
+  using Single = NhwcCells<hn::CappedTag<float, 1>, 1>;
+  const int64_t channels = grid.channels, box_size = channels * grid.bins();
+  if (channels == 0) return;
+  const auto pool = channels >= Wide::kChannels ? PoolNhwc<Wide>
+                    : channels >= kLanes        ? PoolNhwc<Narrow>
+                                                : PoolNhwc<Single>;
+  const Gatherer gatherer(taps, grid);
+  ParallelRanges(context, boxes.finite.size(), 1 + (1 << 16) / box_size, [&](int64_t begin, int64_t end) {
+    const Scratch<float> values(context, grid.bins() * Lesser<int64_t>(channels, Wide::kChannels));
+    for (int64_t index = begin; index < end; ++index) {
+      const PlacedBox& box = boxes.finite[index];
+      const Tensor& level = levels[box.level];
+      const Planes map{level.as<float>() + box.image * level.shape.Product(1, 4), 1, 0,
+                       static_cast<int>(level.shape[1]), static_cast<int>(level.shape[2])};
+      const Scratch<Tap> table(context, gatherer.TableSize(box, map));
+      gatherer.FillTable(box, map, table.data());
+      pool(gatherer, grid, map, table.data(), values.data(), y + box.row * box_size, to_planes);
+    }
+  });
+}
 
 void Average(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, const Tensor* levels, float* y,
              Context& context) {

@@ -21,6 +21,10 @@ Grid PositionSensitiveGrid(const Op& op) {
 void Average(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, const Tensor* levels, float* y,
              Context& context);
 
+// Average on channels-last levels, without groups of bins. `y` is channels-last too, unless `to_planes`.
+void AverageNhwc(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, const Tensor* levels, float* y,
+                 bool to_planes, Context& context);
+
 // The transpose of Average. It writes all of `dx`.
 void Spread(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, const Tensor& dy, const Tensor& dx,
             Context& context);

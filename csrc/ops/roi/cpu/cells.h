@@ -70,6 +70,17 @@ struct PlanarCells : ChannelBlock<hn::CappedTag<float, 1>, kChannels> {
   }
 };
 
+// Some channels of a channels-last map, where they lie.
+template <class D, int kVectors>
+struct NhwcCells : ChannelBlock<D, kVectors> {
+  const float* data;
+  int64_t width, channels;
+
+  NhwcCells ForBin(int, int) const { return *this; }
+  const float* At(int row, int column) const { return data + (row * width + column) * channels; }
+  auto Load(const float* cell, int vector) const { return hn::LoadU(D(), cell + vector * this->kStep); }
+};
+
 // One box's values, laid out like the cells: [bin][channel] if packed, and otherwise [channel][bin].
 template <class Block>
 struct BinValues {
