@@ -85,10 +85,10 @@ def _ending(rng, images, size, outputs):
     return settings
 
 
-def _sources(rng, layout, images, sides, channels):
+def _sources(rng, layout, images, sides, channels, step=1):
     if rng.random() < 0.5:
         return {"x": [_maps(rng, layout, images, sides, channels)]}
-    cuts = np.unique([0, channels, *rng.integers(0, channels, rng.integers(3))])
+    cuts = np.unique([0, channels, *rng.integers(0, channels, rng.integers(3)) // step * step])
     counts = np.diff(cuts).tolist()
     offsets = [_one_of(rng, 0, 1, 8) for _ in counts]
     factors = [_one_of(rng, *(f for f in (1, 2, 3) if not (sides % f).any())) for _ in counts]
@@ -119,6 +119,24 @@ def convolution(rng):
         **window,
         **_sources(rng, layout, images, sides, group * channels),
         **_ending(rng, images, size, group * outputs),
+    )
+
+
+def large_convolution(rng):
+    """A 3×3 layer that is large enough for Winograd's algorithm and for several tasks."""
+    channels, outputs, stride = *rng.integers(8, 150, 2).tolist(), _one_of(rng, 1, 1, 2)
+    (images, layout), pads = _batch(rng), rng.integers(0, 3, 4)
+    sides = rng.integers(2, 16, 2) * _one_of(rng, 2, 3)
+    size = (sides + pads[:2] + pads[2:] - 3) // stride + 1
+    return call(
+        "NhwcConv2d",
+        w=filters(rng, outputs, channels, 3, 3),
+        scale=_sometimes(rng, normal(rng, images, 1, 1, channels), 0.1),
+        x_layout=layout,
+        strides=[stride] * 2,
+        pads=pads.tolist(),
+        **_sources(rng, layout, images, sides, channels, step=_one_of(rng, 1, 16)),
+        **_ending(rng, images, size, outputs),
     )
 
 

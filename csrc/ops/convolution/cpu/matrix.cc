@@ -3,7 +3,6 @@
 namespace ortops::convolution::ORTOPS_ISA {
 namespace {
 
-constexpr int kStepsPerTurn = 4;
 // Each of a panel's first tiles prefetches this share of the next panel, which may have to come from memory.
 constexpr int kPrefetchingTiles = 4;
 
@@ -23,7 +22,7 @@ HWY_INLINE void PrefetchTile(const Upcoming& matrix, int64_t row, int64_t column
 template <int kRows, int kVectors>
 HWY_INLINE void MultiplyTile(const Product& product, int64_t row, int64_t column, uintptr_t& ahead) {
   constexpr int kWidth = kVectors * kLanes;
-  constexpr int kBytesAhead = kStepsPerTurn * kWidth * sizeof(float) / kPrefetchingTiles;
+  constexpr int kBytesAhead = kWidth * sizeof(float) / kPrefetchingTiles;
   PrefetchTile<kRows, kVectors>(product.output, row, column);
   PrefetchTile<kRows, kVectors>(product.residual, row, column);
   FloatVector sums[kRows][kVectors];
@@ -35,23 +34,17 @@ HWY_INLINE void MultiplyTile(const Product& product, int64_t row, int64_t column
     const float* left[kRows];
     Unrolled<kRows>([&](int i) { left[i] = product.table[segment->first_pointer + row + i]; });
     const float* right = panel + segment->weight_row * kWidth;
-    const auto step = [&](int64_t at) __attribute__((always_inline)) {
+    const int64_t end = segment->offset + segment->length;
+    HWY_UNROLL(2)
+    for (int64_t at = segment->offset; at < end; ++at, right += kWidth, ahead += kBytesAhead) {
+      PrefetchToL2(ahead);
       FloatVector weights[kVectors];
       Unrolled<kVectors>([&](int j) { weights[j] = hn::Load(Floats(), right + j * kLanes); });
       Unrolled<kRows>([&](int i) {
         const FloatVector value = Splat(left[i][at]);
         Unrolled<kVectors>([&](int j) { sums[i][j] = hn::MulAdd(value, weights[j], sums[i][j]); });
       });
-      right += kWidth;
-    };
-    int64_t at = segment->offset;
-    const int64_t end = at + segment->length;
-    for (; at + kStepsPerTurn <= end; at += kStepsPerTurn, ahead += kBytesAhead) {
-      for (int byte = 0; byte < kBytesAhead; byte += kLineFloats * sizeof(float)) PrefetchToL2(ahead + byte);
-      Unrolled<kStepsPerTurn>([&](int index) { step(at + index); });
     }
-    HWY_UNROLL(1)
-    for (; at < end; ++at) step(at);
   }
 
   const int64_t stride = product.sums_stride;
