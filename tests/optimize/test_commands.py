@@ -108,7 +108,7 @@ def test_bench_lists_each_type_of_operator(folder, network, inputs):
     onnx.save(ortops.optimize(network), "fast.onnx")
     status, text = run("bench", "fast.onnx", "--threads", 1, *inputs)
     rows = {row[0]: row[1:] for row in map(str.split, text.splitlines()[1:-1])}
-    assert (status, rows["CrossMapNorm"][0], rows["Conv"][0]) == (0, "1", "1")
+    assert (status, rows["CrossMapNorm"][0], rows["NhwcConv2d"][0]) == (0, "1", "1")
     assert sum(float(share[:-1]) for *_, share in rows.values()) == pytest.approx(100, abs=0.3)
     assert ("random data" in text) == (not inputs)
 
