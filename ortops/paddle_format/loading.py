@@ -35,7 +35,7 @@ def load(files: ModelFiles) -> tuple[Program, dict[str, np.ndarray]]:
             is_empty = not files.weights.stat().st_size
             content = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return program, _read_weights(files.weights, content, names, program, files.graph.name)
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for name in names:
         path = own_file(files, name)
         weights |= _read_weights(path, path.read_bytes(), [name], program, files.graph.name)

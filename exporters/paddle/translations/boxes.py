@@ -133,10 +133,11 @@ def anchor_generator(
     offset: float,
 ) -> tuple[Value, Value]:
     """A box with the area of a cell is rounded to whole pixels, and then scaled to each size."""
-    ratios, step = np.float32(aspect_ratios), np.float32(stride)
+    ratios, step = np.array(aspect_ratios, np.float32), np.array(stride, np.float32)
     widths = np.floor(np.sqrt(step.prod() / ratios) + 0.5)
     bases = np.stack([widths, np.floor(widths * ratios + 0.5)], 1)
-    half = ((bases[:, None] * (np.float32(anchor_sizes)[:, None] / step)).reshape(-1, 2) - 1) / 2
+    sizes = np.array(anchor_sizes, np.float32)
+    half = ((bases[:, None] * (sizes[:, None] / step)).reshape(-1, 2) - 1) / 2
     centres = _cells(g, features) * np.tile(step, 2) + np.tile(offset * (step - 1), 2)
     return _with_variances(g, centres + np.hstack([-half, half]), variances)
 

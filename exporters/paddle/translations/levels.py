@@ -37,7 +37,8 @@ def from_levels(g: Graph, levels: Value, scale: Value, axis: int, qmax: int) -> 
     steps = scale / qmax
     if weight := integer_weight(g, levels, steps, axis):
         return weight
-    if (pair := _integer_pair(g, levels)) and np.array_equal(steps.constant, [pair[1]]):
+    pair = _integer_pair(g, levels)
+    if pair and steps.constant is not None and steps.constant.tolist() == [pair[1]]:
         return pair[0]
     return g.ours(
         ops.AbsMaxDequantize, x=g.cast(levels, scale.dtype), scale=scale, quant_axis=axis, qmax=qmax
@@ -104,5 +105,6 @@ def integer_layer(g: Graph, result: Value, factors: Value, axis: int) -> Value |
         if axis not in (-1, result.rank - 1 if is_last else 1) or (channels and made[weights].rank != 2):
             return None
         weight = integer_weight(g, made[weights], factors / float(pair[1]), -1 if axis < 0 else channels)
-        return weight and layer(g, **made | {"x": pair[0], weights: weight})
+        made["x"], made[weights] = pair[0], weight
+        return weight and layer(g, **made)
     return None

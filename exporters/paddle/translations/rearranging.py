@@ -89,7 +89,7 @@ def temporal_shift(
         padded = g.op("Pad", clips, [1, 1], None, [1])
         parts = [
             g.slice(padded, [1, 2], [start, low], [start + seg_num, high])
-            for start, low, high in [(0, 0, first), (2, first, second), (1, second, END)]
+            for start, low, high in [(0, g.scalar(0), first), (2, first, second), (1, second, g.scalar(END))]
         ]
         return g.reshape(g.concat(parts, 2), g.shape(x))
 
