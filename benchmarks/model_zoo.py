@@ -75,7 +75,9 @@ def _r_cnn(name: str) -> Callable[[Path], None]:
     return partial(_torchvision, name, (480, 640), rescale=True, min_size=480, max_size=640)
 
 
-def _network(module: Any, run: Callable[..., Any], shape: tuple[int, ...], path: Path) -> None:
+def _network(
+    module: Any, run: Callable[..., Any], shape: tuple[int, ...], path: Path, is_trained: bool = False
+) -> None:
     """Exports `run(module, images)`, with batch norms fitted so that features neither fade nor explode."""
     import torch
 
@@ -85,7 +87,8 @@ def _network(module: Any, run: Callable[..., Any], shape: tuple[int, ...], path:
     network = Function(partial(run, module))
     network.module = module
     images = torch.stack([picture(*shape[2:], seed) for seed in range(shape[0])])
-    calibrate(network, images, {})
+    if not is_trained:
+        calibrate(network, images, {})
     with torch.no_grad():
         _export(network, images, path, dynamo=False, opset_version=17)
 
@@ -106,6 +109,27 @@ def _retinanet(path: Path) -> None:
     )
 
 
+def _logits_and_boxes(module: Any, images: Any) -> Any:
+    outputs = module(images)
+    return outputs.logits, outputs.pred_boxes
+
+
+def _detr(path: Path) -> None:
+    import transformers
+
+    module = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    _network(module, _logits_and_boxes, (1, 3, 800, 1056), path, is_trained=True)
+
+
+def _d_fine(path: Path) -> None:
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.DFineConfig(num_labels=80, freeze_backbone_batch_norms=False)
+    _network(transformers.DFineForObjectDetection(config), _logits_and_boxes, (1, 3, 640, 640), path)
+
+
 def _rt_detr(path: Path) -> None:
     import torch
     import transformers
@@ -122,12 +146,8 @@ def _rt_detr(path: Path) -> None:
         num_labels=80,
     )
 
-    def detect(module: Any, images: Any) -> Any:
-        outputs = module(images)
-        return outputs.logits, outputs.pred_boxes
-
     torch.manual_seed(0)
-    _network(transformers.RTDetrForObjectDetection(config), detect, (1, 3, 640, 640), path)
+    _network(transformers.RTDetrForObjectDetection(config), _logits_and_boxes, (1, 3, 640, 640), path)
 
 
 def _ultralytics(name: str, shape: tuple[int, ...], path: Path, dynamic: bool = False) -> None:
@@ -180,6 +200,8 @@ DETECTORS = [
     _yolo("YOLOv8n", "yolov8n"),
     _yolo("YOLO11n", "yolo11n"),
     Model("RT-DETR R18", "random", _rt_detr),
+    Model("D-FINE", "random", _d_fine),
+    Model("DETR R50", "trained", _detr),
     Model("PicoDet layout", "trained", _PICODET),
     Model("PP-OCRv4 text detector", "trained", _text_detector, (1, 3, 640, 640)),
 ]

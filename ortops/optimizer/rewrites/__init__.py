@@ -18,6 +18,7 @@ from ortops.optimizer.rewrites.residual_norm import residual_add, residual_norm
 from ortops.optimizer.rewrites.roi_align import roi_align
 from ortops.optimizer.rewrites.roi_pool import roi_pool
 from ortops.optimizer.rewrites.row_scatter import row_scatter
+from ortops.optimizer.rewrites.rows_first import rows_first
 from ortops.optimizer.rewrites.short_broadcast import plain_broadcast, short_broadcast
 from ortops.optimizer.rewrites.short_softmax import plain_softmax, short_softmax
 
@@ -32,7 +33,7 @@ _TO_OURS = (
     attention,
     attention_by_head,
 )
-_EVERYWHERE = (nms_limit, row_scatter, hard_swish, hard_sigmoid, affine)
+_EVERYWHERE = (nms_limit, row_scatter, rows_first, hard_swish, hard_sigmoid, affine)
 # These trade one node for several, or avoid a fusion. On a GPU each would cost launches.
 _FOR_THE_CPU = (fixed_pads, residual_norm, short_softmax, short_broadcast)
 _BACK_FROM_THE_CPU = (*TO_CHANNELS_FIRST, residual_add, plain_softmax, plain_broadcast)

@@ -193,6 +193,7 @@ void PoolNhwc(const Gatherer& gatherer, const Grid& grid, const Planes& map, Tap
 
 void AverageNhwc(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, const Tensor* levels, float* y,
                  bool to_planes, Context& context) {
+  constexpr float kRowsPerBand = 8;
   using Wide = NhwcCells<Floats, 8>;
   using Narrow = NhwcCells<Floats, 1>;
   using Single = NhwcCells<hn::CappedTag<float, 1>, 1>;
@@ -202,10 +203,18 @@ void AverageNhwc(const Taps& taps, const Grid& grid, const PlacedBoxes& boxes, c
                     : channels >= kLanes        ? PoolNhwc<Narrow>
                                                 : PoolNhwc<Single>;
   const Gatherer gatherer(taps, grid);
-  ParallelRanges(context, boxes.finite.size(), 1 + (1 << 16) / box_size, [&](int64_t begin, int64_t end) {
+  // Boxes that follow each other then overlap, and find their cells in the cache.
+  std::vector<PlacedBox> ordered = boxes.finite;
+  const auto place = [&](const PlacedBox& box) {
+    const float band = std::floor(box.box.y.first * gatherer.Scale(box) / kRowsPerBand);
+    return std::make_tuple(box.image, box.level, band, box.box.x.first);
+  };
+  std::sort(ordered.begin(), ordered.end(),
+            [&](const auto& a, const auto& b) { return place(a) < place(b); });
+  ParallelRanges(context, ordered.size(), 1 + (1 << 16) / box_size, [&](int64_t begin, int64_t end) {
     const Scratch<float> values(context, grid.bins() * Lesser<int64_t>(channels, Wide::kChannels));
     for (int64_t index = begin; index < end; ++index) {
-      const PlacedBox& box = boxes.finite[index];
+      const PlacedBox& box = ordered[index];
       const Tensor& level = levels[box.level];
       const Planes map{level.as<float>() + box.image * level.shape.Product(1, 4), 1, 0,
                        static_cast<int>(level.shape[1]), static_cast<int>(level.shape[2])};
