@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnx import helper
 
+from ortops.lowering import describe
 from ortops.ops import OPERATORS, Operator
 from ortops.ops.fields import AttributeSpec, TensorSpec, Types
 
@@ -56,6 +57,8 @@ def page(operator: type[Operator]) -> str:
         *table("Conditions", ["on", "expected"], conditions),
         "## Where it runs",
         f"It has a kernel for {' and for '.join(device.upper() for device in operator.devices)}.",
+        "## In [standard ONNX](../standard.md)",
+        describe(operator),
         "[Conventions that all operators share](../operators.md)",
     ]
     return "\n\n".join(parts) + "\n"

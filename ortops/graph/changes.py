@@ -259,6 +259,16 @@ def _or_equal(g: Builder, call: Call) -> list[Value]:
     return [g.op(call.op_type.removesuffix("OrEqual"), *call.inputs) | g.op("Equal", *call.inputs)]
 
 
+@_down_from(12, "Min", "Max")
+def _extreme_of_integers(g: Builder, call: Call) -> list[Value] | None:
+    if call.x.dtype.kind != "i":
+        return None
+    best = call.x
+    for other in filter(None, call.inputs[1:]):
+        best = g.where(other < best if call.op_type == "Min" else other > best, other, best)
+    return [best]
+
+
 @_down_from(14, "HardSwish")
 def _hard_swish(g: Builder, call: Call) -> list[Value]:
     return [call.x * g.op("HardSigmoid", call.x, alpha=1 / 6, beta=0.5)]

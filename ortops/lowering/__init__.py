@@ -4,57 +4,61 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import onnx.inliner
 import onnx_ir as ir
 
 from ortops import ops
 from ortops.errors import Unsupported
 from ortops.graph.collector import collector_paused
+from ortops.graph.conversion import convert_opset, inline_functions
 from ortops.graph.editing import Edit, Editor
+from ortops.graph.opsets import NeedsOpset
 from ortops.graph.protos import all_nodes
 from ortops.graph.values import UNKNOWN_DTYPE, Type, Value
 from ortops.lowering import attention, convolution, detection, nhwc, quantization, roi, tensor
 from ortops.lowering.base import LOWERINGS, describe
 from ortops.ops.fields import TensorSpec
-from ortops.shapes import infer_shapes, write_shapes
+from ortops.shapes import write_shapes
 
 _MOST_NODES_NAMED = 10
 
 
-def lower(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy of `model` that has no operator of ortops, and gives the same results.
-
-    Raises OrtopsError, which names each node that has no exact lowering and says why.
-    """
-    result = infer_shapes(model)
-    lower_in_place(result)
-    return result
-
-
 @collector_paused()
 def lower_in_place(model: onnx.ModelProto) -> Counter[str]:
-    """`lower`, which gives the number of nodes of each operator that it replaced. It reads no large weight."""
+    """Gives the number of nodes of each operator that it replaced. It reads no large weight.
+
+    The opset rises if a lowering needs that. `Unsupported` names each node that has no exact lowering.
+    """
     counts = Counter[str]()
     if any(node.domain == ops.DOMAIN for node in all_nodes(model)):
-        _inline_functions(model)
+        if any(node.domain == ops.DOMAIN for node in all_nodes(onnx.ModelProto(functions=model.functions))):
+            inline_functions(model)  # A lowering depends on ranks, which may differ from call to call.
         write_shapes(model)
-        editor, refusals = Editor(model), []
-        for node in editor.nodes(*ops.OPERATORS):
-            if node.domain == ops.DOMAIN and node.graph is not None:
-                name = node.name or next(value.name for value in node.outputs if value.name)
-                try:
-                    with editor.at(node) as edit:
-                        edit.replace_root(lower_node(edit, node))
-                    counts[node.op_type] += 1
-                except Unsupported as error:
-                    refusals.append(f"node '{name}' ({node.op_type}): {error}")
-        if refusals:
-            raise Unsupported(_listed(refusals))
-        editor.write_back()
-        write_shapes(model)
+        counts = _lower_all(model)
     for owner in (model, *model.functions):
         for entry in [each for each in owner.opset_import if each.domain == ops.DOMAIN]:
             owner.opset_import.remove(entry)
+    return counts
+
+
+def _lower_all(model: onnx.ModelProto) -> Counter[str]:
+    editor, counts, refusals = Editor(model), Counter[str](), []
+    for node in editor.nodes(*ops.OPERATORS):
+        if node.domain != ops.DOMAIN or node.graph is None:
+            continue
+        name = node.name or next(value.name for value in node.outputs if value.name)
+        try:
+            with editor.at(node) as edit:
+                edit.replace_root(lower_node(edit, node))
+            counts[node.op_type] += 1
+        except NeedsOpset as need:
+            convert_opset(model, need.opset)
+            return _lower_all(model)
+        except Unsupported as error:
+            refusals.append(f"node '{name}' ({node.op_type}): {error}")
+    if refusals:
+        raise Unsupported(_listed(refusals))
+    editor.write_back()
+    write_shapes(model)
     return counts
 
 
@@ -63,25 +67,6 @@ def _listed(refusals: list[str]) -> str:
     if len(refusals) > len(lines):
         lines.append(f"and {len(refusals) - len(lines)} more")
     return "\n  ".join(["these nodes have no exact lowering to standard ONNX:", *lines])
-
-
-def _inline_functions(model: onnx.ModelProto) -> None:
-    """A lowering depends on ranks and attributes, which may differ from one call to the next."""
-    if not any(node.domain == ops.DOMAIN for node in all_nodes(onnx.ModelProto(functions=model.functions))):
-        return
-    # Without the weights, which would be copied twice and may be too large for one message.
-    graph = model.graph
-    names = [onnx.ValueInfoProto(name=each.name) for each in graph.initializer]
-    light = onnx.GraphProto(node=graph.node, input=[*graph.input, *names], output=graph.output)
-    fields = {name: getattr(model, name) for name in ("ir_version", "opset_import", "functions")}
-    inlined = onnx.inliner.inline_local_functions(onnx.ModelProto(graph=light, **fields))
-    for old, new in (
-        (graph.node, inlined.graph.node),
-        (model.functions, inlined.functions),
-        (model.opset_import, inlined.opset_import),
-    ):
-        del old[:]
-        old.extend(new)
 
 
 def lower_node(g: Edit, node: ir.Node) -> list[Value | None]:

@@ -15,7 +15,12 @@ _OUTSIDE = 3
 
 @lowers(ops.DeformableAttention)
 def _deformable_attention(
-    g: Builder, op: ops.DeformableAttention, value: Value, level_shapes: Value, locations: Value, weights: Value
+    g: Builder,
+    op: ops.DeformableAttention,
+    value: Value,
+    level_shapes: Value,
+    locations: Value,
+    weights: Value,
 ) -> Outputs:
     """It lowers to one `GridSample` for each level, so the number of levels must be fixed."""
     levels = len(op.points_per_level) or level_shapes.shape[0]

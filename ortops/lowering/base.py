@@ -29,4 +29,6 @@ def lowers(operator: type[ops.Operator]) -> Callable[[Lowering], Lowering]:
 
 def describe(operator: type[ops.Operator]) -> str:
     """Whether, when and how the operator lowers, for the manual."""
-    return inspect.getdoc(LOWERINGS[operator]) or "" if operator in LOWERINGS else "It has no lowering."
+    if operator not in LOWERINGS:
+        return "It has no lowering, so the `standard` target refuses it."
+    return inspect.getdoc(LOWERINGS[operator]) or ""

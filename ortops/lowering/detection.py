@@ -18,6 +18,7 @@ from ortops.lowering.steps import (
     largest,
     lesser,
     reshaped,
+    running_totals,
     scattered,
     sizes,
     total,
@@ -45,7 +46,7 @@ def _candidates(g: Builder, op: Any, boxes: Value, scores: Value, rois_num: Valu
         firsts = g.arange(g.size(boxes, 0)) * g.size(boxes, 1)
     else:  # Each image's rows are filled up to those of the image that has the most.
         counts = g.cast(rois_num, np.int64)
-        firsts = g.op("CumSum", counts, 0) - counts
+        firsts = running_totals(g, counts) - counts
         steps = g.arange(largest(g, counts, 0))
         rows = g.where(steps < g.unsqueeze(counts, [1]), g.unsqueeze(firsts, [1]) + steps, g.size(scores, 0))
         scores = g.transpose(g.take(extended(g, scores, 0, -np.inf), rows, 0), [0, 2, 1])
@@ -92,7 +93,9 @@ def _multi_class_nms(
         limit=op.keep_top_k,
     )
     if op.keep_top_k >= 0:
-        best = rank(g, _by_image(g, ranking.scores), reshaped(g, kept, batch, classes * length), op.keep_top_k)
+        best = rank(
+            g, _by_image(g, ranking.scores), reshaped(g, kept, batch, classes * length), op.keep_top_k
+        )
         marks = g.full([batch, classes * length + 1], 0, np.float32)
         marks = g.op("ScatterElements", marks, best.order, g.cast(best.is_candidate, np.float32), axis=1)
         kept = g.slice(marks, [1], 0, -1) > 0
@@ -126,7 +129,9 @@ def _matrix_nms(g: Builder, op: ops.MatrixNms, boxes: Value, scores: Value) -> O
     chosen = g.stack([g.take(listed, 0, 1), g.op("GatherND", best.order, listed)], 1)
     all_labels = g.expand(g.unsqueeze(g.arange(g.size(rows, 1)), [1]), g.shape(rows))
     labels, chosen_rows = (g.op("GatherND", _by_image(g, each), chosen) for each in (all_labels, rows))
-    return _detections(g, labels, g.op("GatherND", best.scores, listed), table, chosen_rows, best.is_candidate)
+    return _detections(
+        g, labels, g.op("GatherND", best.scores, listed), table, chosen_rows, best.is_candidate
+    )
 
 
 def _decays(g: Builder, op: ops.MatrixNms, boxes: Boxes, ranks: Value) -> Value:
@@ -149,7 +154,9 @@ def _decays(g: Builder, op: ops.MatrixNms, boxes: Boxes, ranks: Value) -> Value:
         is_better = (across(positions) >= down(class_starts)) & (across(positions) < down(positions))
         # Elsewhere an IoU of 0 changes neither search, and NaN is passed over in both.
         iou = g.where(is_better & ~(are_apart | g.op("IsNaN", iou)), iou, 0)
-        worst = g.op("ScatterND", worst, down(positions), greater(g, g.op("ReduceMax", iou, [1], keepdims=0), 0))
+        worst = g.op(
+            "ScatterND", worst, down(positions), greater(g, g.op("ReduceMax", iou, [1], keepdims=0), 0)
+        )
         if op.use_gaussian:  # The least exponent gives the least decay.
             terms = (across(worst) * across(worst) - iou * iou) * op.gaussian_sigma
             neutral = 0

@@ -23,6 +23,7 @@ from ortops.lowering.steps import (
     lesser,
     reshaped,
     round_half_away,
+    running_totals,
     sizes,
     total,
     true_at,
@@ -42,7 +43,7 @@ class _Rois(NamedTuple):
 
 def _read_rois(g: Builder, rois: Value, rois_num: Value | None) -> _Rois:
     if rois_num is not None:
-        ends = g.op("CumSum", g.cast(rois_num, np.int64), 0)
+        ends = running_totals(g, rois_num)
         images = total(g, g.unsqueeze(g.arange(g.size(rois, 0)), [1]) >= ends, [1])
     elif rois.shape[1] == 4:
         images = g.full(g.shape(rois, 0, 1), 0, np.int64)
@@ -96,7 +97,9 @@ def _span(g: Builder, start: Value, end: Value, limit: Value) -> _Span:
 def _whole_bins(g: Builder, axis: _Axis, scale: float, extra: int, limit: Value) -> _Span:
     start, end = (round_half_away(g, each * scale) for each in (axis.start, axis.end))
     step = _divided(g, greater(g, end - start + extra, 1), axis.bins)
-    return _span(g, start + g.op("Floor", step * axis.bin), start + g.op("Ceil", step * (axis.bin + 1)), limit)
+    return _span(
+        g, start + g.op("Floor", step * axis.bin), start + g.op("Ceil", step * (axis.bin + 1)), limit
+    )
 
 
 def _index(g: Builder, cell: Value, size: Value) -> Value:
@@ -128,7 +131,8 @@ def _roi_pool(g: Builder, op: ops.RoiPool, x: Value, rois: Value, rois_num: Valu
     x = g.where(x > LOWEST, x, LOWEST)
     windows = [(rows, across) for rows in (1, _MERGED) for across in (1, _MERGED)]
     maps = [
-        g.op("MaxPool", x, kernel_shape=window, pads=[0, 0, window[0] - 1, window[1] - 1]) for window in windows[1:]
+        g.op("MaxPool", x, kernel_shape=window, pads=[0, 0, window[0] - 1, window[1] - 1])
+        for window in windows[1:]
     ]
     nhwc = g.transpose(g.concat([x, *maps], 0), [0, 2, 3, 1])
     table = reshaped(g, nhwc, batch * len(windows) * height * width, channels)
@@ -143,7 +147,9 @@ def _roi_pool(g: Builder, op: ops.RoiPool, x: Value, rois: Value, rois_num: Valu
     def cell(axis: int, step: Value) -> Value:
         """The last window ends with the bin, and is read again in any further steps."""
         (first, length), stride = spans[axis], strides[axis]
-        return _index(g, first + lesser(g, stride * g.cast(step, np.float32), length - stride), axes[axis].size)
+        return _index(
+            g, first + lesser(g, stride * g.cast(step, np.float32), length - stride), axes[axis].size
+        )
 
     def update(best: Value, i: Value, j: Value) -> Value:
         return greater(g, best, g.take(table, (planes * height + cell(0, i)) * width + cell(1, j), 0))
@@ -153,7 +159,9 @@ def _roi_pool(g: Builder, op: ops.RoiPool, x: Value, rois: Value, rois_num: Valu
         for span, stride in zip(spans, strides, strict=True)
     )
     lowest = g.full([g.size(rois, 0), 1, op.pooled_height, op.pooled_width, channels], LOWEST, np.float32)
-    best = g.transpose(g.squeeze(_for_each_pair(g, next(steps), next(steps), update, lowest), [1]), [0, 3, 1, 2])
+    best = g.transpose(
+        g.squeeze(_for_each_pair(g, next(steps), next(steps), update, lowest), [1]), [0, 3, 1, 2]
+    )
     return [g.where(spans[0].length * spans[1].length > 0, best, 0) + boxes.poison]
 
 
@@ -188,7 +196,9 @@ def _weighted_sums(
     used = g.slice(x, [1], 0, per_class * classes * groups)
     nhwc = g.transpose(reshaped(g, used, batch * classes, per_class, groups * height * width), [0, 2, 1])
     table = reshaped(g, nhwc, batch * classes * groups * height * width, per_class)
-    planes = (g.unsqueeze(images, [1, 2, 3]) * classes + g.unsqueeze(g.arange(classes), [1, 2])) * groups + group
+    planes = (
+        g.unsqueeze(images, [1, 2, 3]) * classes + g.unsqueeze(g.arange(classes), [1, 2])
+    ) * groups + group
 
     def update(sums: Value, i: Value, j: Value) -> Value:
         (row, row_weight), (column, column_weight) = rows.at(i), across.at(j)
@@ -199,16 +209,22 @@ def _weighted_sums(
     return g.transpose(_for_each_pair(g, rows.count, across.count, update, zeros), [0, 1, 4, 2, 3])
 
 
+def _scaled_pixels(g: Builder, axis: _Axis, scale: float) -> list[Value]:
+    """Where the box's first whole pixel starts on the map, and where its last one ends."""
+    corners = round_half_away(g, axis.start), _unfused(g, round_half_away(g, axis.end) + 1)
+    return [_unfused(g, each * scale) for each in corners]
+
+
 def _paddle_bins(g: Builder, axis: _Axis, scale: float) -> _Span:
-    start, end = round_half_away(g, axis.start) * scale, (round_half_away(g, axis.end) + 1) * scale
+    start, end = _scaled_pixels(g, axis, scale)
     step = _divided(g, greater(g, end - start, 0.1), axis.bins)
     edges = _unfused(g, step * axis.bin) + start, _unfused(g, step * (axis.bin + 1)) + start
     return _span(g, g.op("Floor", edges[0]), g.op("Ceil", edges[1]), axis.size)
 
 
-def _unfused(g: Builder, product: Value) -> Value:
-    """Keeps a runtime from fusing the product with the next sum, which would round once less."""
-    return greater(g, product, LOWEST)
+def _unfused(g: Builder, x: Value) -> Value:
+    """Keeps a runtime from merging the steps before and after, which would round differently."""
+    return greater(g, x, LOWEST)
 
 
 @lowers(ops.PSRoiPool)
@@ -271,7 +287,9 @@ def _ps_roi_align(g: Builder, op: ops.PSRoiAlign, x: Value, rois: Value, rois_nu
 
 def _shifts(g: Builder, op: ops.DeformablePSRoiPool, trans: Value, axes: tuple[_Axis, _Axis]) -> list[Value]:
     """How far each bin moves along y and along x, in box sizes."""
-    for index, (axis, parts) in enumerate(zip(axes, op.part_size or (op.pooled_height, op.pooled_width), strict=True)):
+    for index, (axis, parts) in enumerate(
+        zip(axes, op.part_size or (op.pooled_height, op.pooled_width), strict=True)
+    ):
         part = np.floor(axis.bin.ravel() / np.float32(axis.bins) * np.float32(parts)).astype(np.int64)
         trans = g.take(trans, part, 2 + index)
     return [g.slice(trans, [1], first, END, 2) * op.trans_std for first in (1, 0)]
@@ -279,7 +297,12 @@ def _shifts(g: Builder, op: ops.DeformablePSRoiPool, trans: Value, axes: tuple[_
 
 @lowers(ops.DeformablePSRoiPool)
 def _deformable_pool(
-    g: Builder, op: ops.DeformablePSRoiPool, x: Value, rois: Value, rois_num: Value | None, trans: Value | None
+    g: Builder,
+    op: ops.DeformablePSRoiPool,
+    x: Value,
+    rois: Value,
+    rois_num: Value | None,
+    trans: Value | None,
 ) -> Outputs:
     """It lowers to a `Loop` with four passes for each sample of a bin."""
     boxes = _read_rois(g, rois, rois_num)
@@ -287,8 +310,7 @@ def _deformable_pool(
     shifts = _shifts(g, op, trans, axes) if trans else [g.scalar(0, np.float32)] * 2
     taps, counts, groups = [], [], []
     for axis, shift, group_count in zip(axes, shifts, op.group_size, strict=True):
-        corners = round_half_away(g, axis.start), round_half_away(g, axis.end) + 1
-        start, end = (_unfused(g, each * op.spatial_scale) - 0.5 for each in corners)
+        start, end = (each - 0.5 for each in _scaled_pixels(g, axis, op.spatial_scale))
         length = greater(g, end - start, 0.1)
         step = _divided(g, length, axis.bins)
         first = _unfused(g, step * axis.bin) + start + _unfused(g, shift * length)
@@ -308,7 +330,9 @@ def _deformable_pool(
     count = g.unsqueeze(counts[0] * counts[1], [2])
     poison = g.unsqueeze(boxes.poison + shifts[0] * 0 + shifts[1] * 0, [2])
     results = sums / greater(g, count, 1) + poison, g.expand(count, g.shape(sums))
-    return [reshaped(g, each, g.size(rois, 0), outputs, op.pooled_height, op.pooled_width) for each in results]
+    return [
+        reshaped(g, each, g.size(rois, 0), outputs, op.pooled_height, op.pooled_width) for each in results
+    ]
 
 
 @lowers(ops.MultiLevelRoiAlign)
@@ -336,7 +360,7 @@ def _roi_align(
     g: Builder, op: ops.MultiLevelRoiAlign, x: Value, corners: Value, images: Value, scale: float
 ) -> Value:
     if op.aligned and not op.sampling_ratio:
-        # A box without samples gives 0, but an error in ONNX Runtime and NaN in OpenVINO. One off the map is safe.
+        # A box without samples must give 0, as one off the map does. ONNX Runtime would fail on it.
         x1, y1, x2, y2 = columns(g, _unfused(g, corners * scale) - 0.5, 4)
         off_the_map = np.float32([-4, -4, -3, -3]) / np.float32(scale)
         corners = g.where(g.unsqueeze((x1 < x2) & (y1 < y2), [1]), corners, off_the_map)

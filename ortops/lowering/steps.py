@@ -43,6 +43,11 @@ def total(g: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) -> 
     return g.op("ReduceSum", numbers, list(axes), keepdims=int(keepdims))
 
 
+def running_totals(g: Builder, counts: Value) -> Value:
+    """The int64 sums of counts along axis 0. TensorRT's `CumSum` takes no integers."""
+    return g.cast(g.op("CumSum", g.cast(counts, np.float64), 0), np.int64)
+
+
 def lesser(g: Builder, x: Value, other: Operand) -> Value:
     return g.op("Min", x, g.tensor(other, x.dtype))
 

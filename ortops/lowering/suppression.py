@@ -79,7 +79,9 @@ def suppress(
         return kept
     is_unusual = is_candidate & ~((boxes.area > 0) & (boxes.area < _LARGEST_AREA))
     needs_loop = g.op("ReduceMax", g.cast(is_unusual, np.float32), [1])
-    return (kept & (needs_loop < 1)) | _suppress_in_loop(g, boxes, priority * needs_loop, threshold, 1, 0, limit)
+    return (kept & (needs_loop < 1)) | _suppress_in_loop(
+        g, boxes, priority * needs_loop, threshold, 1, 0, limit
+    )
 
 
 def _suppress_in_loop(

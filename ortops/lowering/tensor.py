@@ -135,7 +135,9 @@ def _crop_grad(
     for axis in range(x.rank):  # `Pad` lacks most element types.
         lengths, start = sizes(g, dy), g.take(starts, axis, 0)
         margins = start, g.size(x, axis) - start - lengths[axis]
-        before, after = (g.full([*lengths[:axis], each, *lengths[axis + 1 :]], 0, x.dtype) for each in margins)
+        before, after = (
+            g.full([*lengths[:axis], each, *lengths[axis + 1 :]], 0, x.dtype) for each in margins
+        )
         dy = g.concat([before, dy, after], axis)
     return [dy]
 

@@ -15,6 +15,7 @@ from ortops.graph.opsets import NeedsOpset
 from ortops.graph.outline import Outline
 from ortops.graph.protos import opset_of
 from ortops.lowering import lower_in_place
+from ortops.lowering.sequences import flatten_lists
 from ortops.optimizer.clues import may_gain
 from ortops.optimizer.foreign import TRANSLATIONS
 from ortops.optimizer.input_shapes import fix_input_shapes, fixed_sizes
@@ -84,6 +85,7 @@ def optimize_in_place(model: onnx.ModelProto, options: Options, *, speeding: boo
     )
     if options.target == "standard":
         counts.update({f"{name} -> standard nodes": count for name, count in lower_in_place(model).items()})
+        counts["list that a loop fills -> tensor"] += flatten_lists(model)
     if options.opset is not None:
         convert_opset(model, options.opset)
     if opset_of(model) != source:

@@ -1,4 +1,4 @@
-"""Translates the custom nodes of MMDeploy and TensorRT, which ONNX Runtime cannot run, into ours or standard ones."""
+"""Translates the custom nodes of MMDeploy and TensorRT into ours or standard ones."""
 
 from ortops.optimizer.foreign.batched_nms import batched_nms
 from ortops.optimizer.foreign.efficient_nms import efficient_nms

@@ -6,7 +6,14 @@ from ortops import ops
 from ortops.graph.editing import Edit
 from ortops.graph.values import Value
 from ortops.optimizer.foreign.padding import padded_positions, take_or
-from ortops.optimizer.foreign.reading import as_declared, as_float32, float_type, require, translation
+from ortops.optimizer.foreign.reading import (
+    as_declared,
+    as_float32,
+    float_type,
+    require,
+    require_rows,
+    translation,
+)
 
 # It starts after any other box ends, and so overlaps none, not even itself.
 _NOWHERE = np.array([1e18, 1e18, -1e18, -1e18])
@@ -35,7 +42,7 @@ def batched_nms(
         f"return_index={return_index} with {len(g.root.outputs)} outputs",
     )
     require(num_classes > 0, f"num_classes={num_classes}")
-    require(keep_topk > 0, f"keep_topk={keep_topk}")
+    require_rows("keep_topk", keep_topk)
     require(
         not 0 < topk < keep_topk, f"keep_topk={keep_topk} above topk={topk}, where the plugin writes nothing"
     )
@@ -90,6 +97,6 @@ def batched_nms(
 
 
 def _without_empty_boxes(g: Edit, boxes: Value) -> Value:
-    """In the plugin a box without area overlaps nothing. In `MultiClassNms` two that touch suppress each other."""
+    """In the plugin a box without area overlaps nothing. In `MultiClassNms` it can suppress another."""
     x1, y1, x2, y2 = g.ops("Split", boxes, [1] * 4, axis=2, results=4)
     return g.where((x1 < x2) & (y1 < y2), boxes, _NOWHERE)

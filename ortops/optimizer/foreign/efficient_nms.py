@@ -6,7 +6,14 @@ from ortops import ops
 from ortops.graph.editing import Edit
 from ortops.graph.values import Value
 from ortops.optimizer.foreign.padding import padded_positions, take_or
-from ortops.optimizer.foreign.reading import as_declared, as_float32, float_type, require, translation
+from ortops.optimizer.foreign.reading import (
+    as_declared,
+    as_float32,
+    float_type,
+    require,
+    require_rows,
+    translation,
+)
 
 # The plugin looks at this many of an image's best scores, on all but the smallest GPUs.
 _MOST_CANDIDATES = 5000
@@ -29,10 +36,10 @@ def efficient_nms(
     box_coding: int = _CORNERS,
     class_agnostic: int = 0,
 ) -> list[Value]:
-    """Gives the number of detections in each image, and their corners, scores and classes by falling score."""
+    """Gives each image's number of detections, and their corners, scores and classes by falling score."""
     require(score_threshold >= 0, f"score_threshold={score_threshold}")
     require(iou_threshold > 0, f"iou_threshold={iou_threshold}")
-    require(max_output_boxes > 0, f"max_output_boxes={max_output_boxes}")
+    require_rows("max_output_boxes", max_output_boxes)
     for name, flag in (
         ("score_activation", score_activation),
         ("box_coding", box_coding),

@@ -4,12 +4,13 @@ import numpy as np
 
 from ortops.graph.builder import Builder
 from ortops.graph.values import Value
+from ortops.lowering.steps import running_totals
 
 
 def padded_positions(g: Builder, counts: Value, length: int) -> Value:
-    """`[N, length]`: where each image's rows are in a list of all, and then -1. `counts` is int64 `[N, 1]`."""
+    """[N, length]: where each image's rows are in a list of all, and then -1. `counts` is [N, 1]."""
     steps = g.arange(length)
-    return g.where(steps < counts, g.op("CumSum", counts, 0, exclusive=1) + steps, -1)
+    return g.where(steps < counts, running_totals(g, counts) - counts + steps, -1)
 
 
 def take_or(g: Builder, rows: Value, positions: Value, filler: float) -> Value:

@@ -17,6 +17,7 @@ from ortops.graph.values import Size, Type, Value, onnx_type
 
 # TensorRT finds a plugin by the node's type alone, so tools write any of these domains.
 _DOMAINS = ("", "TRT", "trt.plugins", "mmdeploy", "mmcv")
+_MOST_ROWS = 2**20
 _PLUGIN_ATTRIBUTES = {"plugin_version", "plugin_namespace"}
 
 
@@ -58,6 +59,11 @@ def _has_type(value: Any, annotation: Any) -> bool:
     return isinstance(value, int) or (
         annotation is float and isinstance(value, float) and bool(np.isfinite(value))
     )
+
+
+def require_rows(name: str, rows: int) -> None:
+    """The plugins' outputs have this many rows for each image, however few boxes there are."""
+    require(0 < rows <= _MOST_ROWS, f"{name}={rows}: expected 1 to {_MOST_ROWS}")
 
 
 def require(condition: object, otherwise: str) -> None:
