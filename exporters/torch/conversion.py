@@ -1,93 +1,131 @@
-"""Runs `torch.onnx.export`, and turns all that it cannot convert into one short error."""
+"""Runs `torch.onnx.export` so that the model checks what the trace assumed, and keeps a refusal short."""
 
+import io
+import logging
 import os
+import re
 import traceback
-from collections import Counter
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import onnx
-import onnx_ir as ir
 import torch
-from torch.onnx._internal.exporter import _core, _errors
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 import ortops
 from ortops.errors import OrtopsError
+from ortops.exporters.torch import arithmetic, checks, private
+from ortops.exporters.torch.assumptions import BatchWasFixed
+from ortops.exporters.torch.examples import Example
+from ortops.exporters.torch.sizes import Place, Sizes
 from ortops.exporters.torch.tracing import exportable
 from ortops.exporters.torch.translations import translation_table
 
-# What went wrong, and the error that torch raised for it.
-Problem = tuple[str, Exception | None]
+_LONGEST_MESSAGE = 400
 
 
-def convert(module: torch.nn.Module, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def convert(module: torch.nn.Module, example: Example, options: dict[str, Any]) -> tuple[Any, Sizes]:
     table = translation_table() | (options.get("custom_translation_table") or {})
-    options = {"verbose": False} | options | {"custom_translation_table": table}
-    problems: list[Problem] = []
+    options = {"verbose": False} | options
+    options |= {"custom_translation_table": table | {arithmetic.emit: arithmetic.emit}}
+    attempt, batches = partial(_convert, module, options), example.single_batches
+    recorder = private.AssumptionRecorder
     try:
-        with exportable(module, args, options["kwargs"]), _going_on_after(problems):
-            program: Any = torch.onnx.export(module, args, **options)
-        problems += _beyond_the_opset(program.model)
-    except Exception as error:
-        if not problems:  # Otherwise a node that was left untranslated is the likely cause.
-            if not isinstance(error, torch.onnx.OnnxExporterError):
+        try:
+            return attempt(example, recorder(avoids_shortcuts=True, stops_at_one=bool(batches)), batches)
+        except torch.onnx.OnnxExporterError as error:
+            if not (example.ones and _may_come_from_a_size(error)):
                 raise
-            problems.append((_with_users_line(_root_of(error)), error))
-    if problems:
-        counts = Counter(text for text, _ in problems)
-        lines = [text + f" ({count} times)" * (count > 1) for text, count in counts.items()]
-        separator = " " if len(lines) == 1 else "\n  "
-        message = separator.join([f"cannot export {type(module).__name__}:", *lines])
-        raise OrtopsError(message) from problems[0][1]
-    return program
+        # A size of 1 is ambiguous to torch's operators, so they are shown a batch of 2.
+        if batches:
+            with suppress(torch.onnx.OnnxExporterError):
+                return attempt(example.doubled().with_fixed_ones(), recorder(), batches, is_strict=True)
+        # An operator really needs the 1, to broadcast it.
+        return attempt(example.with_fixed_ones(), recorder(), set())
+    except torch.onnx.OnnxExporterError as error:
+        raise OrtopsError(explain(error)) from error
+
+
+def _may_come_from_a_size(error: BaseException) -> bool:
+    root = _root_of(error)
+    return not isinstance(root, OrtopsError | GuardOnDataDependentSymNode | torch.onnx.OnnxExporterError)
+
+
+def _convert(
+    module: torch.nn.Module,
+    options: dict[str, Any],
+    example: Example,
+    recorder: private.AssumptionRecorder,
+    batches: set[Place],
+    *,
+    is_strict: bool = False,
+) -> tuple[Any, Sizes]:
+    """Gives up early if an operator has fixed one of `batches`, or with `is_strict` if it cannot be 1."""
+    found: list[Sizes] = []
+
+    def edit(graph: torch.fx.Graph) -> None:
+        placeholders = graph.find_nodes(op="placeholder")
+        tensors = [node for node in placeholders if torch.is_tensor(node.meta.get("val"))]
+        inputs = tensors[len(tensors) - len(example.tensors) :]  # Weights come first.
+        found.append(sizes := example.sizes(inputs, recorder.assumptions))
+        fixed = [axis for axis in sizes.axes if axis.place in batches and not axis.formula.free_symbols]
+        if not (sizes.allows_one(batches) if is_strict else all(map(sizes.line_that_fixed, fixed))):
+            raise BatchWasFixed
+        example.refuse_fixed_wishes(sizes)
+        checks.check_assertions(graph, recorder.assumptions)
+        arithmetic.make_exact(graph)
+        checks.check_sizes(graph, inputs, sizes)
+
+    inputs = {"kwargs": example.kwargs, "dynamic_shapes": example.dynamic_shapes(module)}
+    with (
+        exportable(module, example.args, example.kwargs),
+        module.register_forward_hook(_copy_outputs),
+        private.tracing_once(),
+        recorder.recording(),
+        private.editing_the_graph(edit),
+        _quiet(not options["verbose"]),
+    ):
+        return torch.onnx.export(module, example.args, **options, **inputs), found[0]
+
+
+def _copy_outputs(module: torch.nn.Module, args: Any, outputs: Any) -> Any:
+    """A check needs a node to attach itself to, which an input or a weight that is returned lacks."""
+    return private.tree_map_only(torch.Tensor, torch.clone, outputs)
 
 
 @contextmanager
-def _going_on_after(problems: list[Problem]) -> Iterator[None]:
-    """torch stops at the first node that it cannot translate. Here such a node is noted and left as it is."""
-    translate = _core._handle_call_function_node_with_lowering
-
-    def attempt(model: ir.Model, node: Any, values: dict[str, Any], **context: Any) -> None:
-        try:
-            translate(model, node, values, **context)
-        except _errors.ConversionError as error:
-            problems.append((_untranslated(str(node.target).removesuffix(".default"), error), error))
-            _core._handle_call_function_node(context["graph_like"], node, values)
-
-    with mock.patch.object(_core, translate.__name__, attempt):
+def _quiet(is_wanted: bool) -> Iterator[None]:
+    """On a failure torch prints and logs all that it has traced so far."""
+    if not is_wanted:
         yield
-
-
-def _untranslated(operator: str, error: Exception) -> str:
-    if isinstance(error, _errors.DispatchError):
-        return f"the operator {operator} has no ONNX translation; give one in custom_translation_table"
-    return f"{operator}: {_first_line(_root_of(error))}"
-
-
-def _beyond_the_opset(model: ir.Model) -> Iterator[Problem]:
-    version = model.opset_imports[""]
-    for node in model.graph.all_nodes():
-        if node.domain == "" and not onnx.defs.has(node.op_type, version):
-            yield f"opset {version} has no {node.op_type}; choose a later opset_version", None
+        return
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with redirect_stderr(io.StringIO()), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
 
 
 def _root_of(error: BaseException) -> BaseException:
-    """What lies under torch's page-long report."""
     while error.__cause__ and not isinstance(error, OrtopsError):
         error = error.__cause__
     return error
 
 
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
-def _with_users_line(error: BaseException) -> str:
+def explain(error: BaseException) -> str:
+    """What lies under torch's page-long report."""
+    error = _root_of(error)
+    text = str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE] or type(error).__name__
+    if missing := re.match(r"No ONNX function found for <OpOverload\(op='([\w.]+)'", text):
+        return f"the operator {missing[1]} has no ONNX translation; give one in custom_translation_table"
     libraries = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, ortops.__file__, __file__))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if frame.line and not frame.filename.startswith(libraries):
-            return f"{_first_line(error)} ({frame.filename}, line {frame.lineno}: {frame.line})"
-    return _first_line(error)
+            return f"{text} ({frame.filename}, line {frame.lineno}: {frame.line})"
+    return text

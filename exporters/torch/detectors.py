@@ -6,42 +6,55 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.models.detection import _utils, anchor_utils, roi_heads, ssd, transform
+from torchvision.models.detection import anchor_utils, roi_heads, ssd, transform
 from torchvision.ops import clip_boxes_to_image
 
+from ortops.exporters.torch import private
 from ortops.exporters.torch.functions import batched_nms
 
 
 def _new_size(size: Tensor) -> Any:
     """A fresh symbol. The formula behind it would make every later shape slow to reason about."""
     symbol = size.long().item()
-    torch._check(symbol >= 1)
+    private.assume(symbol >= 1)
     return symbol
 
 
-def _resize(image: Tensor, shorter: int, longest: int, target: None, fixed_size: Any) -> tuple[Tensor, None]:
+def resize(images: Tensor, shorter: int, longest: int, fixed_size: Any) -> Tensor:
     if fixed_size is None:
         # float64, as Python computes it: the last bit can decide a row of pixels.
-        sides = torch.tensor(image.shape[-2:]).double()
+        sides = torch.tensor(images.shape[-2:]).double()
         scale = (sides.new_tensor([shorter, longest]) / torch.stack([sides.min(), sides.max()])).min()
         size = [_new_size(side) for side in (sides * scale).unbind()]
     else:
         size = fixed_size[::-1]
-    return functional.interpolate(image[None], size, mode="bilinear")[0], None
+    return functional.interpolate(images, size, mode="bilinear")
+
+
+def _resize_image(
+    image: Tensor, shorter: int, longest: int, target: None, fixed_size: Any
+) -> tuple[Tensor, None]:
+    return resize(image[None], shorter, longest, fixed_size)[0], None
+
+
+def padded(images: list[Tensor], multiple: int) -> list[Tensor]:
+    """All with the same height and width, which are multiples of `multiple`."""
+
+    def common(axis: int) -> Any:
+        blocks = (reduce(torch.sym_max, [image.shape[axis] for image in images]) - 1) // multiple + 1
+        size = multiple * (blocks if isinstance(blocks, int) else _new_size(torch.tensor(blocks)))
+        for image in images:
+            private.assume(size >= image.shape[axis])
+        return size
+
+    height, width = common(-2), common(-1)
+    return [
+        functional.pad(image, (0, width - image.shape[-1], 0, height - image.shape[-2])) for image in images
+    ]
 
 
 def _batch_images(self: Any, images: list[Tensor], size_divisible: int = 32) -> Tensor:
-    def padded(axis: int) -> Any:
-        blocks = (reduce(torch.sym_max, [image.shape[axis] for image in images]) - 1) // size_divisible + 1
-        size = size_divisible * (blocks if isinstance(blocks, int) else _new_size(torch.tensor(blocks)))
-        for image in images:
-            torch._check(size >= image.shape[axis])
-        return size
-
-    height, width = padded(1), padded(2)
-    return torch.stack(
-        [functional.pad(image, (0, width - image.shape[2], 0, height - image.shape[1])) for image in images]
-    )
+    return torch.stack(padded(images, size_divisible))
 
 
 def _keep_cell_anchors(self: Any, dtype: torch.dtype, device: torch.device) -> None:
@@ -57,6 +70,13 @@ def _topk_min(input: Tensor, orig_kval: int, axis: int) -> int:
     return torch.sym_min(orig_kval, input.size(axis))
 
 
+def best_of_each_class(ssd: Any, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """`[..., classes without the background, candidates]` twice: scores, and their anchors."""
+    scores = logits.softmax(-1).mT[..., 1:, :]
+    scores = scores.clamp(min=ssd.score_thresh)  # TopK passes over equal scores faster.
+    return scores.topk(_topk_min(scores, ssd.topk_candidates, -1))
+
+
 def _select_ssd(
     self: Any, head_outputs: dict[str, Tensor], image_anchors: list[Tensor], image_shapes: Any
 ) -> list[dict[str, Tensor]]:
@@ -64,9 +84,7 @@ def _select_ssd(
     detections = []
     for index, (anchors, shape) in enumerate(zip(image_anchors, image_shapes, strict=True)):
         boxes = self.box_coder.decode_single(head_outputs["bbox_regression"][index], anchors)
-        scores = head_outputs["cls_logits"][index].softmax(1).T[1:]
-        scores = scores.clamp(min=self.score_thresh)  # TopK passes over equal scores faster.
-        scores, anchor = scores.topk(_topk_min(scores, self.topk_candidates, 1))
+        scores, anchor = best_of_each_class(self, head_outputs["cls_logits"][index])
         label, rank = torch.where(scores > self.score_thresh)
         boxes, scores = clip_boxes_to_image(boxes, shape)[anchor[label, rank]], scores[label, rank]
         kept = batched_nms(boxes, scores, label, self.nms_thresh, most=self.detections_per_img)
@@ -94,11 +112,11 @@ def _stretching(first: Tensor, last: Tensor, cells: int, pixels: int) -> Tensor:
 
 
 STAND_INS = {
-    transform._resize_image_and_masks: _resize,
+    private.resize_image_and_masks: _resize_image,
     transform.GeneralizedRCNNTransform.batch_images: _batch_images,
     anchor_utils.AnchorGenerator.set_cell_anchors: _keep_cell_anchors,
-    _utils.BoxCoder.decode: _decode,
-    _utils._topk_min: _topk_min,
+    private.decode_boxes: _decode,
+    private.topk_min: _topk_min,
     ssd.SSD.postprocess_detections: _select_ssd,
     roi_heads.paste_masks_in_image: _paste_masks,
 }

@@ -1,35 +1,35 @@
-"""`torch.onnx.export`, with our operators, dynamic sizes and readable names."""
+"""`torch.onnx.export`, with our operators, dynamic sizes, readable names and a check of the result."""
 
-import itertools
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
-import sympy
 import torch
 from onnx_ir.passes.common import NameFixPass
-from torch._guards import detect_fake_mode
-from torch.utils import _pytree as pytree
 
 from ortops.errors import OrtopsError
 from ortops.exporters.finishing import finish
-from ortops.exporters.torch.conversion import convert
+from ortops.exporters.torch import batches, private, tracing, verification
+from ortops.exporters.torch.builtin_calls import BuiltinCalls
+from ortops.exporters.torch.conversion import convert, explain
+from ortops.exporters.torch.examples import Example
+from ortops.exporters.torch.sizes import Sizes
 from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE
 from ortops.graph.files import PathLike, save_model
-from ortops.optimizer.options import Options
-
-Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
+from ortops.optimizer.options import Options, Target
 
 # Options of torch's that would be passed over in silence, with the one value that each may have.
 _FIXED_OPTIONS = {
     "dynamo": True,
     "export_params": True,
     "keep_initializers_as_inputs": False,
-    "verify": False,
 }
+_TORCHS_OPSET = 20
 
 
 def export(
@@ -37,7 +37,9 @@ def export(
     example_inputs: Any,
     f: PathLike | None = None,
     *,
+    target: Target = "any",
     external_data: bool = False,
+    verify: bool = True,
     **options: Any,
 ) -> onnx.ModelProto:
     """The module's inference graph, with types and shapes filled in. The module is left as it was.
@@ -46,7 +48,9 @@ def export(
         module: It is exported as in eval mode.
         example_inputs: A tuple of arguments, or the only one. Sizes that the module leaves open are dynamic.
         f: A file to write as well.
+        target: As in `ortops.optimize`.
         external_data: Writes the weights beside that file.
+        verify: Runs the model beside the module, on the example and other sizes, and refuses a difference.
         options: Those of `torch.onnx.export`. `optimize` also governs `ortops.optimize`.
     """
     if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
@@ -54,47 +58,65 @@ def export(
     for name, value in _FIXED_OPTIONS.items():
         if options.get(name, value) != value:
             raise OrtopsError(f"this exporter works only with {name}={value}")
-    args = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
-    # Copies, since a trace takes one tensor given twice for one input.
-    args, options["kwargs"] = pytree.tree_map_only(torch.Tensor, torch.clone, (args, options.get("kwargs")))
-    # torch's own reading of `dynamic_axes` gives them to the wrong input when one is not listed.
-    axes = options.pop("dynamic_axes", None)
-    if options.get("dynamic_shapes") is None:
-        options["dynamic_shapes"] = _dynamic_shapes(module, args, options, axes)
-    program = convert(module, args, options)
-    _use_own_noise(program)
-    _fix_sizes(program)
-    _name_sizes(program, axes or {})
-    if not options.get("output_names"):
-        _name_outputs(program)
-    model = finish(
-        program.model, Options(opset=options.get("opset_version")), speeding=options.get("optimize", True)
-    )
+    finishing = Options(target, opset=options.pop("opset_version", None))
+    # torch's own way down to an older opset fails or is skipped, so `finish` takes that step.
+    if (finishing.opset or 0) > _TORCHS_OPSET:
+        options["opset_version"] = finishing.opset
+    example = Example(module, example_inputs, options)
+    try:
+        with tracing.evaluating(module), torch.random.fork_rng(devices=[]):
+            model = _export(module, example, options, finishing, verify)
+    except OrtopsError as error:
+        raise OrtopsError(f"cannot export {type(module).__name__}: {error}") from error.__cause__
     if f is not None:
         save_model(model, f, external_weights=external_data)
         onnx.load_external_data_for_model(model, os.fspath(Path(f).parent))  # Saving may move weights out.
     return model
 
 
-def _dynamic_shapes(
-    module: torch.nn.Module, args: tuple[Any, ...], options: dict[str, Any], axes: Axes | None
-) -> Any:
-    """The listed axes, or else all, are dynamic unless the trace has to fix them."""
-    names = list(options.get("input_names") or ())
-    if unknown := set(axes or ()) - {*names, *(options.get("output_names") or ())}:
-        raise OrtopsError(
-            f"dynamic_axes: expected keys from input_names or output_names, got {sorted(unknown)}"
-        )
-    tensors = filter(torch.is_tensor, pytree.tree_leaves((args, options["kwargs"])))
-    sizes = torch.export.ShapesCollection()
-    for tensor, name in zip(tensors, itertools.chain(names, itertools.repeat("")), strict=False):
-        dynamic = range(tensor.ndim) if axes is None else axes.get(name, ())
-        sizes[tensor] = {axis % tensor.ndim: torch.export.Dim.AUTO for axis in dynamic}
-    return sizes.dynamic_shapes(module, args, options["kwargs"])
+def _export(
+    module: torch.nn.Module, example: Example, options: dict[str, Any], finishing: Options, verify: bool
+) -> onnx.ModelProto:
+    is_batched = batches.applies_to(module, example.args, example.kwargs)
+    reference = partial(_results, module, example, is_batched)
+    builtin_calls = BuiltinCalls()
+    try:
+        with builtin_calls.watching():
+            tracing.run(module, example.args, example.kwargs)
+    except Exception as error:
+        raise OrtopsError(f"it fails on the example: {explain(error)}") from error
+    with ExitStack() as stack:
+        stack.enter_context(builtin_calls.symbolic())
+        if is_batched:
+            stack.enter_context(batches.batched(module))
+        program, sizes = convert(module, example, options)
+    _use_own_noise(program)
+    _declare_sizes(program, example, sizes)
+    if not options.get("output_names"):
+        _name_outputs(program)
+    model = finish(program.model, finishing, speeding=options.get("optimize", True))
+    del program
+    if verify:
+        verification.verify(model, reference, example.tensors, sizes)
+    return model
+
+
+def _results(
+    module: torch.nn.Module, example: Example, is_batched: bool, inputs: Sequence[torch.Tensor]
+) -> list[np.ndarray]:
+    """What the module returns for these inputs, in the order of the model's outputs."""
+    results = tracing.run(module, *example.with_tensors(inputs))
+    leaves = private.tree_leaves(batches.joined(results) if is_batched else results)
+    tensors = [torch.as_tensor(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor | int | float)]
+    tensors = [each.float() if each.dtype is torch.bfloat16 else each for each in tensors]  # NumPy lacks it.
+    return [(torch.view_as_real(each) if each.is_complex() else each).numpy(force=True) for each in tensors]
 
 
 def _use_own_noise(program: Any) -> None:
-    """`GumbelSoftmax` draws faster than the `RandomUniformLike` that kept it apart from its twins."""
+    """Lets each `GumbelSoftmax` draw its own noise, which is faster.
+
+    It had a `RandomUniformLike` only so that torch's optimizer would not merge two equal nodes.
+    """
     for node in program.model.graph.all_nodes():
         if node.meta.get(STANDS_FOR_OWN_NOISE):
             [sampler] = node.outputs[0].consumers()
@@ -102,40 +124,28 @@ def _use_own_noise(program: Any) -> None:
             node.graph.remove(node, safe=True)
 
 
-def _fix_sizes(program: Any) -> None:
-    """Makes numbers of the input sizes that the trace has fixed, so that a run refuses any other.
+def _declare_sizes(program: Any, example: Example, sizes: Sizes) -> None:
+    """A fixed size becomes a number, so that a run refuses any other.
 
-    torch leaves them as symbols: one named "3", or for 0 and 1 an ordinary one with a guard.
+    torch's `s27` becomes the name that the caller chose, or else `image_dim2`.
     """
-    mode = detect_fake_mode([node.meta.get("val") for node in program.exported_program.graph.nodes])
-    guards = [guard.expr for guard in mode.shape_env.guards] if mode else []
-    fixed = {
-        str(each.lhs): str(each.rhs) for each in guards if isinstance(each, sympy.Eq) and each.rhs.is_Integer
-    }
-    for value in program.model.graph.inputs:
-        for axis, size in enumerate(map(str, value.shape or ())):
-            if (number := fixed.get(size, size)).isdigit():
-                value.shape[axis] = int(number)
-
-
-def _name_sizes(program: Any, axes: Axes) -> None:
-    """torch's `s27` becomes the name that the caller chose, or else `image_dim2`."""
-    names: dict[Any, str] = {}
-    for value in program.model.graph.inputs:
-        chosen = given if isinstance(given := axes.get(value.name), Mapping) else {}
-        for axis, size in enumerate(value.shape or ()):
-            if re.fullmatch(r"s\d+", str(size)):
-                names.setdefault(str(size), chosen.get(axis, f"{value.name}_dim{axis}"))
+    inputs, names = program.model.graph.inputs, {}
+    for axis in sorted(sizes.axes, key=lambda axis: example.name_of(axis) is None):
+        if axis.formula.is_Symbol:
+            names.setdefault(str(axis.formula), example.name_of(axis) or str(axis.symbol))
     program.rename_axes(names)
+    for axis in sizes.axes:
+        if not axis.formula.free_symbols:
+            inputs[axis.input].shape[axis.index] = axis.example
+        elif name := example.name_of(axis):
+            inputs[axis.input].shape[axis.index] = name
 
 
 def _name_outputs(program: Any) -> None:
     """Outputs in dictionaries take their keys: `boxes`, or `boxes_0` and `boxes_1` for two images."""
     graph = program.model.graph
-    structure = program.exported_program.call_spec.out_spec
-    if structure.num_leaves != len(graph.outputs):
+    if len(paths := private.output_paths(program)) != len(graph.outputs):
         return
-    paths = [path for path, _ in pytree.tree_leaves_with_path(structure.unflatten(range(len(graph.outputs))))]
     keys = [str(getattr(path[-1], "key", "output")) if path else "output" for path in paths]
     taken = {value.name for value in graph.inputs}
     for index, (output, key) in enumerate(zip(graph.outputs, keys, strict=True)):

@@ -1,13 +1,14 @@
 """Stand-ins for functions that PyTorch would trace as many small operators, or for one number of boxes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torchvision
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.modules.utils import _pair
 
+from ortops.exporters.torch import private
 from ortops.exporters.torch.translations import overlap_limit
 
 
@@ -66,9 +67,29 @@ def deform_conv2d(
     )
 
 
+def _pair(value: Any) -> tuple[int, ...]:
+    return tuple(value) if isinstance(value, list | tuple) else (value, value)
+
+
+def _resized_size(
+    image_size: Sequence[int], size: Any, max_size: int | None = None, allow_size_none: bool = False
+) -> list[int]:
+    """torchvision's own asks whether the image is wide or tall."""
+    if size is not None and len(size) == 2:
+        return list(size)
+    if size is None:
+        return [side * max_size // torch.sym_max(*image_size) for side in image_size]
+    sides = [side * size[0] // torch.sym_min(*image_size) for side in image_size]
+    if max_size is None:
+        return sides
+    longer = torch.sym_max(*sides)
+    return [side * torch.sym_min(longer, max_size) // longer for side in sides]
+
+
 STAND_INS = {
     functional.local_response_norm: local_response_norm,
     functional.gumbel_softmax: gumbel_softmax,
+    private.resized_size: _resized_size,
     torchvision.ops.batched_nms: batched_nms,
     torchvision.ops.deform_conv2d: deform_conv2d,
 }

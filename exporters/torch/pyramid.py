@@ -8,21 +8,17 @@ from torch import Tensor
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.ops import MultiScaleRoIAlign
-from torchvision.ops._utils import convert_boxes_to_roi_format
 
 from ortops import ops
 from ortops.errors import OrtopsError
+from ortops.exporters.torch import private
 
 _OUTSIDE = -(2.0**20)  # A coordinate at which every sample is 0.
 
 
-def prepare(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
-    """A pooler finds its scales in its first run, from sizes that a trace does not know."""
+def prepare(module: torch.nn.Module) -> None:
+    """Gives each pooler that has run what its stand-in needs."""
     poolers = [part for part in module.modules() if isinstance(part, MultiScaleRoIAlign)]
-    if any(pooler.scales is None for pooler in poolers):
-        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-        with torch.no_grad():
-            torch.func.functional_call(module, buffers, args, kwargs)
     # torchvision's own detectors drop every box without area before they pool.
     filtered = {
         part
@@ -49,17 +45,25 @@ def _level_areas(pooler: MultiScaleRoIAlign) -> list[float]:
 
 
 def _pool(self: Any, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: Any) -> Tensor:
-    rois, areas = convert_boxes_to_roi_format(boxes), self.level_areas
-    scales = self.scales[: len(areas) + 1]
-    if areas and not self.has_upright_boxes:
+    for name in x.keys() & self.featmap_names:
+        private.require(x[name].shape[0] >= len(boxes))  # torchvision would read beyond the batch.
+    rois = [torch.cat([torch.full_like(each[:, :1], image), each], 1) for image, each in enumerate(boxes)]
+    return pool_rois(self, x, torch.cat(rois))
+
+
+def pool_rois(pooler: Any, x: dict[str, Tensor], rois: Tensor) -> Tensor:
+    """Pools rows of an image index and a box."""
+    areas = pooler.level_areas
+    scales = pooler.scales[: len(areas) + 1]
+    if areas and not pooler.has_upright_boxes:
         rois, scales, areas = _magnified_by_level(rois, scales, areas)
     return torch.ops.ortops.MultiLevelRoiAlign(
         rois,
         None,
-        [level for name, level in x.items() if name in self.featmap_names][: len(scales)],
-        pooled_height=self.output_size[0],
-        pooled_width=self.output_size[1],
-        sampling_ratio=max(self.sampling_ratio, 0),
+        [level for name, level in x.items() if name in pooler.featmap_names][: len(scales)],
+        pooled_height=pooler.output_size[0],
+        pooled_width=pooler.output_size[1],
+        sampling_ratio=max(pooler.sampling_ratio, 0),
         spatial_scales=scales,
         level_areas=areas,
         aligned=False,

@@ -14,6 +14,7 @@ from onnxscript.values import Op, Opset
 
 from ortops import ops
 from ortops.errors import OrtopsError
+from ortops.exporters.torch import keypoints, standard
 from ortops.torch import library, signature
 
 STANDS_FOR_OWN_NOISE = "ortops.own_noise"
@@ -30,6 +31,8 @@ def translation_table() -> dict[Any, Callable[..., Any]]:
         vision.roi_align.default: _roi_align,
         vision.ps_roi_align.default: _ps_roi_align,
         vision.nms.default: _nms,
+        **keypoints.TRANSLATIONS,
+        **standard.TRANSLATIONS,
     }
 
 

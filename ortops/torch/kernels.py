@@ -12,6 +12,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from ortops import ops
 from ortops.errors import OrtopsError
+from ortops.runtime.opening import open_session
 from ortops.runtime.session import InferenceSession
 from ortops.torch import signature
 
@@ -87,12 +88,13 @@ def _session(
     )
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid(ops.DOMAIN, declaration.since_version)]
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # An error is raised, so it need not be printed too.
-    options.intra_op_num_threads = threads
     options.enable_cpu_mem_arena = False  # Each session's arena would keep its largest outputs for good.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores next.
     provider: Any = "CPUExecutionProvider"
     if device.type == "cuda":
         provider = ("CUDAExecutionProvider", {"device_id": device.index})
     model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
-    return InferenceSession(model, options, [provider], optimize=False), list(node.output)
+    session = open_session(
+        model, operator, provider=provider, threads=threads, optimize=False, options=options
+    )
+    return session, list(node.output)

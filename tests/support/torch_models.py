@@ -9,6 +9,8 @@ from torch.utils._pytree import tree_leaves
 import ortops
 
 DOZENS = 36
+TOLERANCES = {"labels": 0, "scores": 1e-4, "masks": 1e-3, "keypoints_scores": 1e-3}
+TOLERANCES |= {"boxes": 1e-2, "keypoints": 1e-2}
 
 
 class Function(nn.Module):
@@ -31,6 +33,14 @@ def assert_same_outputs(model, module, *inputs, tolerance=1e-5):
         expected = tree_leaves(module(*inputs))
     got = [torch.from_numpy(array) for array in run(model, *inputs)]
     torch.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def dims(value):
+    return [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim]
+
+
+def input_sizes(model):
+    return [dims(value) for value in model.graph.input]
 
 
 def our_nodes(model):
@@ -80,11 +90,19 @@ def randomised(detector, images):
     return detector
 
 
+def by_image(outputs):
+    """The tables of a batched detector, which end with the counts, as one set of outputs after another."""
+    *tables, counts = outputs
+    parts = [np.split(table, counts.cumsum()[:-1]) for table in tables]
+    return [table for image in zip(*parts, strict=True) for table in image]
+
+
 def assert_same_detections(model, detector, images, least):
     """The order of nearly equal scores is free; everything else must agree."""
     with torch.no_grad():
         results = detector.eval()(images)
-    outputs = iter(run(model, images))
+    outputs = run(model, images)
+    outputs = iter(by_image(outputs) if torch.is_tensor(images) else outputs)
     for expected, fewest in zip(results, least, strict=True):
         got = {key: next(outputs) for key in expected}
         expected = {key: value.numpy() for key, value in expected.items()}
@@ -93,6 +111,6 @@ def assert_same_detections(model, detector, images, least):
         assert [(a.shape, a.dtype) for a in got.values()] == [(a.shape, a.dtype) for a in expected.values()]
         ours, theirs = (np.column_stack([side["boxes"], side["labels"]]) for side in (got, expected))
         _, partners = linear_sum_assignment(np.abs(ours[:, None] - theirs).sum(2))
-        for key, tolerance in {"labels": 0, "scores": 1e-4, "boxes": 1e-2, "masks": 1e-3}.items():
+        for key, tolerance in TOLERANCES.items():
             if key in got:
                 np.testing.assert_allclose(got[key], expected[key][partners], 0, tolerance, err_msg=key)

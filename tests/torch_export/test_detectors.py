@@ -13,12 +13,23 @@ from torchvision.models.detection import roi_heads, transform
 from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBoxGenerator
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.fcos import FCOSHead
+from torchvision.models.detection.keypoint_rcnn import KeypointRCNNHeads, KeypointRCNNPredictor
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import MultiScaleRoIAlign
 
+import ortops
 from ortops.exporters.torch import export, exportable
-from support.torch_models import DOZENS, assert_same_detections, blank, our_nodes, picture, randomised
+from support.torch_models import (
+    DOZENS,
+    assert_same_detections,
+    blank,
+    input_sizes,
+    our_nodes,
+    picture,
+    randomised,
+)
 
 SIZES = {"min_size": 96, "max_size": 150}
 
@@ -43,6 +54,31 @@ def small_mask_rcnn():
         mask_predictor=MaskRCNNPredictor(8, 8, 5),
         **SIZES,
     )
+
+
+def small_keypoint_rcnn():
+    backbone = body()
+    backbone.out_channels = 8
+    return detection.KeypointRCNN(
+        backbone,
+        rpn_anchor_generator=AnchorGenerator([(16, 32)], [(0.5, 2)]),
+        box_roi_pool=MultiScaleRoIAlign(["0"], 3, 2),
+        box_head=TwoMLPHead(72, 32),
+        box_predictor=FastRCNNPredictor(32, 5),
+        keypoint_roi_pool=MultiScaleRoIAlign(["0"], 4, 2),
+        keypoint_head=KeypointRCNNHeads(8, [8]),
+        keypoint_predictor=KeypointRCNNPredictor(8, 3),
+        **SIZES,
+    )
+
+
+def small_fcos():
+    backbone = body()
+    backbone.out_channels = 32
+    backbone.append(nn.Conv2d(8, 32, 1))
+    head = FCOSHead(32, 1, 5, num_convs=1)
+    anchors = AnchorGenerator([(16,)], [(1.0,)])
+    return detection.FCOS(backbone, 5, anchor_generator=anchors, head=head, topk_candidates=150, **SIZES)
 
 
 def small_retinanet():
@@ -83,7 +119,8 @@ def check(detector, *sizes):
     ("build", "nodes"),
     [
         (small_mask_rcnn, ["GreedyNms", "MultiLevelRoiAlign"] * 2),
-        (small_retinanet, ["GreedyNms"]),
+        pytest.param(small_retinanet, ["GreedyNms"], marks=pytest.mark.slow),
+        pytest.param(small_keypoint_rcnn, ["GreedyNms", "MultiLevelRoiAlign"] * 2, marks=pytest.mark.slow),
         (small_ssd, ["GreedyNms"]),
     ],
 )
@@ -91,6 +128,30 @@ def test_small_detectors(build, nodes):
     model = check(build(), (70, 90), (121, 83), (50, 131), (96, 96))
     assert our_nodes(model) == nodes
     assert {"boxes", "labels", "scores"} <= {output.name for output in model.graph.output}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        small_keypoint_rcnn,
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in (small_mask_rcnn, small_retinanet, small_fcos, small_ssd)
+        ),
+    ],
+)
+def test_one_tensor_gives_a_dynamic_batch(build):
+    first, second = picture(121, 83), picture(121, 83, 1)
+    detector = randomised(build(), [first, second])
+    options = {"input_names": ["images"], "dynamic_axes": {"images": {0: "N", 2: "H", 3: "W"}}}
+    model = export(detector, picture(70, 90)[None], **options)
+    assert input_sizes(model) == [["N", 3, "H", "W"]]
+    assert model.graph.output[-1].name == "counts"
+    empty = blank(detector, 121, 83)
+    assert_same_detections(model, detector, torch.stack([first, empty, second]), [DOZENS, 0, DOZENS])
+    assert_same_detections(model, detector, empty[None], [0])
+    batches = [first[None], torch.stack([second, first])]
+    ortops.validate(model, detector, [{"images": each.numpy()} for each in batches]).assert_passed()
 
 
 @pytest.mark.slow

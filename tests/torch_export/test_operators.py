@@ -46,7 +46,7 @@ def pooling_model(request):
 
 def test_each_pooling_is_one_node(pooling_model):
     expected = ["RoiPool", "PSRoiPool", *["PSRoiAlign"] * 2, *["MultiLevelRoiAlign"] * 4]
-    assert [node.op_type for node in pooling_model.graph.node] == expected
+    assert our_nodes(pooling_model) == expected
     rows = pooling_model.graph.input[1].type.tensor_type.shape.dim[0].dim_param
     for output in pooling_model.graph.output:
         dims = output.type.tensor_type.shape.dim
