@@ -45,6 +45,7 @@ def _on_every_device(o: Outline) -> bool:
         or (o.has("NonZero") and o.readers("Expand", "ScatterElements"))
         or (o.has("TopK") and o.readers("Greater", "NonZero") and o.readers("Shape", "ConstantOfShape"))
         or (o.has("MatMul") and any(o.readers(kind, "GatherElements") for kind in ("Tile", "Expand")))
+        or o.readers("Softmax", "IsNaN")
         or (o.has("GreedyNms") and o.has("Slice"))
         or (
             o.readers("Clip", "Mul", "Div")

@@ -10,6 +10,7 @@ from ortops.optimizer.rewrites.class_candidates import class_candidates
 from ortops.optimizer.rewrites.fixed_pads import fixed_pads
 from ortops.optimizer.rewrites.hard_swish import hard_sigmoid, hard_swish
 from ortops.optimizer.rewrites.lrn import lrn
+from ortops.optimizer.rewrites.masked_rows import masked_rows
 from ortops.optimizer.rewrites.nms import nms
 from ortops.optimizer.rewrites.nms_limit import nms_limit
 from ortops.optimizer.rewrites.pooled_lrn import pooled_lrn
@@ -33,7 +34,7 @@ _TO_OURS = (
     attention,
     attention_by_head,
 )
-_EVERYWHERE = (nms_limit, row_scatter, rows_first, hard_swish, hard_sigmoid, affine)
+_EVERYWHERE = (nms_limit, row_scatter, rows_first, masked_rows, hard_swish, hard_sigmoid, affine)
 # These trade one node for several, or avoid a fusion. On a GPU each would cost launches.
 _FOR_THE_CPU = (fixed_pads, residual_norm, short_softmax, short_broadcast)
 _BACK_FROM_THE_CPU = (*TO_CHANNELS_FIRST, residual_add, plain_softmax, plain_broadcast)
