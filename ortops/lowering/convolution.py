@@ -82,10 +82,10 @@ def _window(op: Any) -> dict[str, Any]:
 
 
 def _padded_to_same(g: Builder, op: ops.NhwcConv2d, x: Value, w: Value) -> Value:
-    """ONNX Runtime refuses `auto_pad` with dilations."""
+    """ONNX Runtime refuses `auto_pad` with dilations, and lets it crop where strides are long."""
     strides, sides = g.vector(op.strides), g.shape(x, 2)
     covered = (sides - 1) / strides * strides + (g.shape(w, 2) - 1) * g.vector(op.dilations) + 1
-    padding = g.op("Max", covered - sides, 0)
+    padding = g.where(covered > sides, covered - sides, 0)
     before, none = (padding + int(op.auto_pad == "same_lower")) / 2, g.vector([0, 0])
     pads = g.concat([none, before, none, padding - before], 0)
     return g.op("Pad", x, pads, shape=[*x.shape[:2], None, None])
@@ -107,7 +107,11 @@ def _convolution(
     if scale is not None:
         x = x * g.transpose(scale, TO_NCHW)
     if op.auto_pad != "notset":
-        x, window["pads"] = _padded_to_same(g, op, x, w), [0] * 4
+        del window["pads"]
+        if max(op.dilations) > 1 or max(op.strides) > 2:
+            x = _padded_to_same(g, op, x, w)
+        else:
+            window["auto_pad"] = op.auto_pad.upper()
     return finished(g, op, g.op("Conv", x, _scaled(g, w, w_scale), bias, **window), residual)
 
 

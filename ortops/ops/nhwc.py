@@ -62,7 +62,8 @@ class NhwcPool(Operator):
 
     x: str = Input("N H W C", "The maps.", FLOAT32)
     y: str = Output(
-        "N (H+pads[0]+pads[2]-kernel_shape[0])//strides[0]+1 (W+pads[1]+pads[3]-kernel_shape[1])//strides[1]+1 C",
+        "N (H+pads[0]+pads[2]-kernel_shape[0])//strides[0]+1 "
+        "(W+pads[1]+pads[3]-kernel_shape[1])//strides[1]+1 C",
         "The largest value or the mean of each window.",
         FLOAT32,
     )

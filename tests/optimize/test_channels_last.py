@@ -20,6 +20,7 @@ from support.rewriting import (
 )
 
 NETWORKS = int(os.environ.get("ORTOPS_NETWORKS", "30"))
+CONV = "Conv<pads=[1, 1, 1, 1]>"
 
 
 def run(kind, model, feeds):
@@ -55,8 +56,8 @@ def test_a_file_for_the_cpu_converts_to_standard_nodes(seed):
 
 
 def network(body, x="float[1, 8, 12, 16]", opset=18):
-    """`a` is a convolution of x, and `y` one of `z`, which `body` makes. Any name `wN` is weights for N channels."""
-    text = f"({x} x) => (float[] y) {{ a = Conv<pads=[1, 1, 1, 1]>(x, w8) {body} y = Conv<pads=[1, 1, 1, 1]>(z, w) }}"
+    """`a` is a convolution of x, and `y` one of `z`, which `body` makes."""
+    text = f"({x} x) => (float[] y) {{ a = {CONV}(x, w8) {body} y = {CONV}(z, w) }}"
     model, random = parse(text, opset), np.random.default_rng(0)
     model.graph.output[0].type.tensor_type.ClearField("shape")
     shapes = {
@@ -78,7 +79,7 @@ def number(name, value):
     return f"{name} = Constant<value=float {{{value}}}>() "
 
 
-SECOND = "b = Conv<pads=[1, 1, 1, 1]>(a, w8) "
+SECOND = f"b = {CONV}(a, w8) "
 HALVED = "b = Conv<pads=[1, 1, 1, 1], strides=[2, 2]>(a, w8) "
 NEAREST = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
 GELU = (
@@ -98,7 +99,8 @@ FUSED = {
     "residual before the activation": SECOND + "s = Add(b, a) z = Relu(s)",
     "residual after the activation": SECOND + "r = Relu(b) z = Add(a, r)",
     "split and concatenation": "p, q = Split<axis=1, num_outputs=2>(a) z = Concat<axis=1>(q, a, p)",
-    "upsampling": f"{HALVED} f = Constant<value_floats=[1., 1., 2., 2.]>() u = {NEAREST}(b, , f) z = Concat<axis=1>(u, a)",
+    "upsampling": f"{HALVED} f = Constant<value_floats=[1., 1., 2., 2.]>() "
+    f"u = {NEAREST}(b, , f) z = Concat<axis=1>(u, a)",
     "padding": "p = Constant<value_ints=[0, 0, 0, 1, 0, 0, 2, 1]>() z = Pad(a, p)",
 }
 
@@ -126,15 +128,14 @@ def test_an_inner_value_that_is_also_an_output_keeps_its_layout():
 
 
 def test_a_sum_that_may_broadcast_is_no_residual():
-    model = network(
-        "z = Add(a, other)", 'float[1, 8, "h", "w"] other, float[1, 8, "H", "W"]'.replace('"', "")
-    )
+    model = network("z = Add(a, other)", "float[1, 8, h, w] other, float[1, 8, H, W]")
     feeds = [random_feeds(model, H=6, W=5, h=height, w=5) for height in (6, 1)]
     assert_equivalent(model, optimized(model, "cpu"), *feeds, tolerance=1e-4)
 
 
 def test_one_session_takes_every_size():
-    body = f"{HALVED} s = Shape(a) u = {NEAREST}(b, , , s) t = Add(u, a) z = MaxPool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(t)"
+    body = f"{HALVED} s = Shape(a) u = {NEAREST}(b, , , s) t = Add(u, a) "
+    body += "z = MaxPool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(t)"
     model = network(body, "float[N, 8, H, W]")
     result = optimized(model, "cpu")
     assert not op_types(result).keys() & {"Conv", "Resize", "MaxPool", "Transpose"}
@@ -153,7 +154,8 @@ def test_weights_that_the_caller_may_replace_stay_inputs():
 def test_a_session_folds_constants_that_are_too_large_for_it_to_read():
     random, width = np.random.default_rng(0), 1100
     model = parse(
-        "(float[1, 2, 3, 3] x) => (float[1, 1100, 1, 1] y) { a = Conv(x, w, b) y = BatchNormalization(a, s, b, b, s) }"
+        "(float[1, 2, 3, 3] x) => (float[1, 1100, 1, 1] y) "
+        "{ a = Conv(x, w, b) y = BatchNormalization(a, s, b, b, s) }"
     )
     arrays = {
         "w": random.normal(size=(width, 2, 3, 3)),
@@ -181,7 +183,8 @@ def test_roi_align_reads_the_convolution_as_it_is():
     model = network("z = Relu(a)")
     pooling = parse(
         """(float[5, 4] boxes) => (float[5, 8, 3, 3] pooled) <int64[5] images = {0, 0, 0, 0, 0}> {
-            pooled = RoiAlign<output_height=3, output_width=3, sampling_ratio=2, spatial_scale=4.0>(y, boxes, images) }"""
+            pooled = RoiAlign<output_height=3, output_width=3, sampling_ratio=2, spatial_scale=4.0>(
+                y, boxes, images) }"""
     ).graph
     del model.graph.output[:]
     model.graph.MergeFrom(pooling)

@@ -10,8 +10,9 @@ from support.rewriting import (
     random_feeds,
 )
 
-HEAD = """(float[B, 50, 6] x, float[B, 50] scores, float[1, 50, 4] anchors, float[6, 6] w1, float[6] b, float[6, 4] w2)
-    => (float[B, 7, 4] y) <int64[1] k = {7}, int64[1] last = {2}, int64[3] repeats = {1, 1, 4}> {
+HEAD = """(float[B, 50, 6] x, float[B, 50] scores, float[1, 50, 4] anchors,
+    float[6, 6] w1, float[6] b, float[6, 4] w2) => (float[B, 7, 4] y)
+    <int64[1] k = {7}, int64[1] last = {2}, int64[3] repeats = {1, 1, 4}> {
     p = MatMul(x, w1)  s = Add(b, p)  r = Relu(s)  q = MatMul(r, w2)  boxes = Add(q, anchors)
     top, best = TopK(scores, k)  column = Unsqueeze(best, last)  indices = Tile(column, repeats)
     y = GatherElements<axis=1>(boxes, indices)

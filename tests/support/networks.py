@@ -11,7 +11,7 @@ WIDTHS = (1, 3, 4, 8, 12, 16, 20, 32)
 
 
 class Network:
-    """Each block takes a map and gives another. `sizes` has the true shapes, which the model may leave open."""
+    """A block takes a map and gives another. `sizes` has the true shapes, which the model may leave open."""
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)

@@ -90,7 +90,7 @@ def pool(maps: Maps, node: ir.Node) -> None:
             pads[axis] = (total + (fields["auto_pad"] == "same_lower")) // 2
             pads[axis + 2] = total - pads[axis]
         elif m.attribute(node, "ceil_mode", 0):
-            # Rounding up is more padding at the end. Releases of ONNX Runtime differ on whether a mean counts it.
+            # Rounding up is more padding at the end. ONNX Runtime's means differ on whether it counts.
             more = (
                 -(size + pads[axis] + pads[axis + 2] - window) % stride
                 if isinstance(size, int)

@@ -1,7 +1,7 @@
-"""`where(isnan(weights), 0, weights) @ values`, with which PyTorch's attention clears the rows that are all masked.
+"""`where(isnan(weights), 0, weights) @ values`, with which PyTorch's attention clears wholly masked rows.
 
-A row of a softmax is NaN either everywhere or nowhere. So its first number tells, and the zeros can go into the
-product, which is much smaller than the weights.
+A row of a softmax is NaN either everywhere or nowhere. So its first number tells, and the zeros can go into
+the product, which is much smaller than the weights.
 """
 
 import onnx_ir as ir

@@ -1,4 +1,4 @@
-"""Layers that run on every token, although only the chosen ones are used, as in RT-DETR's and D-FINE's box head.
+"""Layers that run on every token although few are chosen, as the box heads of RT-DETR and D-FINE do.
 
 Each row of their result depends on the same row of their input alone, so the choice can come first.
 """
