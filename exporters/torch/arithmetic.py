@@ -74,7 +74,9 @@ def _name_of(function: Any) -> str:
 
 
 def _is_float(operand: Any) -> bool:
-    return operand.dtype.is_floating_point() if isinstance(operand, ir.Value) else isinstance(operand, float)
+    if isinstance(operand, ir.Value):
+        return operand.dtype is not None and operand.dtype.is_floating_point()
+    return isinstance(operand, float)
 
 
 def _cast(operand: Any, dtype: ir.DataType) -> Any:

@@ -137,6 +137,13 @@ def is_size_one(question: sympy.Basic, answer: Any) -> bool:
     return is_equal and 1 in question.args
 
 
+def fixes_at_one(condition: sympy.Basic) -> bool:
+    if not (isinstance(condition, sympy.Eq) and len(condition.free_symbols) == 1):
+        return False
+    [symbol] = condition.free_symbols
+    return [bool(condition.subs(symbol, size)) for size in (1, 2, 3)] == [True, False, False]
+
+
 @lru_cache(maxsize=1024)
 def is_always_one(question: sympy.Basic) -> bool:
     """Whether it asks if the size of a slice is 1, and that is so for every tensor that is not empty."""

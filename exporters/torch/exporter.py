@@ -129,7 +129,8 @@ def _declare_sizes(program: Any, example: Example, sizes: Sizes) -> None:
 
     torch's `s27` becomes the name that the caller chose, or else `image_dim2`.
     """
-    inputs, names = program.model.graph.inputs, {}
+    inputs = program.model.graph.inputs
+    names: dict[str, str] = {}
     for axis in sorted(sizes.axes, key=lambda axis: example.name_of(axis) is None):
         if axis.formula.is_Symbol:
             names.setdefault(str(axis.formula), example.name_of(axis) or str(axis.symbol))

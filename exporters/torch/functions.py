@@ -72,7 +72,7 @@ def _pair(value: Any) -> tuple[int, ...]:
 
 
 def _resized_size(
-    image_size: Sequence[int], size: Any, max_size: int | None = None, allow_size_none: bool = False
+    image_size: Sequence[int], size: Any, max_size: Any = None, allow_size_none: bool = False
 ) -> list[int]:
     """torchvision's own asks whether the image is wide or tall."""
     if size is not None and len(size) == 2:

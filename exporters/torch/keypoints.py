@@ -44,7 +44,7 @@ def _peaks(maps: FLOAT, sizes: INT64) -> tuple[FLOAT, INT64]:
     return values, places
 
 
-TRANSLATIONS = {torch.ops.ortops_export.heatmap_peaks.default: _peaks}
+TRANSLATIONS: dict[Any, Any] = {torch.ops.ortops_export.heatmap_peaks.default: _peaks}
 
 
 def _heatmaps_to_keypoints(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:

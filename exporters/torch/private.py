@@ -22,6 +22,7 @@ from torchvision.transforms import functional as transforms
 from ortops.exporters.torch.assumptions import (
     Assumption,
     BatchWasFixed,
+    fixes_at_one,
     is_always_one,
     is_general_case,
     is_size_one,
@@ -152,8 +153,7 @@ class AssumptionRecorder:
                 return sympy.sympify(not hint)
         result = evaluate(env, formula, hint, *args, **kwargs)
         self._recorded += [(env, each.expr, line, is_required) for each in env.guards[known:]]
-        is_new = self._stops_at_one and not line and len(env.guards) > known
-        if is_new and any(env.replace(symbol) == 1 for symbol in formula.free_symbols):
+        if self._stops_at_one and not line and any(fixes_at_one(each.expr) for each in env.guards[known:]):
             raise BatchWasFixed
         return result
 

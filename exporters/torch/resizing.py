@@ -53,7 +53,7 @@ def _resize_agrees(old: Any, new: Any, factor: Any) -> bool:
         except ZeroDivisionError:
             continue
         if min(before, after) > 0:
-            positions = np.arange(min(after, _LARGEST_SIDE), dtype=np.float32)
+            positions = np.arange(min(int(after), _LARGEST_SIDE), dtype=np.float32)
             if (np.floor(positions * (before / after)) != np.floor(positions / (after / before))).any():
                 return False
     return True

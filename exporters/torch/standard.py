@@ -41,7 +41,7 @@ def _running_extreme(x: Any, dim: int, *, is_minimum: bool) -> Any:
     return op.GatherElements(x, places, axis=dim), places
 
 
-TRANSLATIONS = {
+TRANSLATIONS: dict[Any, Any] = {
     private.is_all_true: _is_all_true,
     torch.ops.aten.cummax.default: lambda x, dim: _running_extreme(x, dim, is_minimum=False),
     torch.ops.aten.cummin.default: lambda x, dim: _running_extreme(x, dim, is_minimum=True),

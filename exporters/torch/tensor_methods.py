@@ -102,10 +102,10 @@ class TensorMethods(TorchFunctionMode):
     """Within it, the stand-ins take the place of torch's functions."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _BUILT_IN.get(function, function)(*args, **kwargs or {})
+        return _STAND_INS.get(function, function)(*args, **kwargs or {})
 
 
-_BUILT_IN = {
+_STAND_INS: dict[Any, Any] = {
     private.shape_as_tensor: _shape_as_tensor,
     torch.as_tensor: _as_tensor,
     Tensor.new_tensor: _new_tensor,

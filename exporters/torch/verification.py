@@ -72,7 +72,7 @@ def _other_sizes(sizes: Sizes, example: Sequence[Tensor]) -> Iterator[list[Value
 
     Neighbouring axes move in opposite directions, so that a wide image becomes both wider and tall.
     """
-    seen = [sizes.example]
+    seen: list[Values] = [sizes.example]
     for directions in ((1, -1), (-1, 1)):
         attempts = [_moved(sizes, example, each) for each in (directions, (1,))]
         # At the least, one axis at a time.
