@@ -205,7 +205,8 @@ def _reshape_to_zeros(g: Builder, call: Call) -> None:
     if shape.count is None:
         raise NeedsOpset("Reshape with allowzero=1 to a shape of unknown length", 14)
     column = g.op("Reshape", call.x, [-1] + [1] * (shape.count - 1))
-    call.inputs[0] = g.op("Expand", column, g.cast(g.cast(shape, bool), np.int64))
+    # Not a cast to bool and back, after which OpenVINO gives wrong results.
+    call.inputs[0] = g.op("Expand", column, g.cast(~shape.equals(0), np.int64))
 
 
 @_down_from(13, "ReduceSum")

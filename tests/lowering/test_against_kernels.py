@@ -64,8 +64,8 @@ def suits_openvino(call):
 @pytest.mark.slow
 @pytest.mark.parametrize("op", LOWERED)
 @settings(max_examples=2 * EXAMPLES)
-@given(data=st.data(), has_sizes=st.booleans())
-def test_in_openvino(op, data, has_sizes):
+@given(data=st.data(), has_sizes=st.booleans(), opset=st.sampled_from([18, 11]))
+def test_in_openvino(op, data, has_sizes, opset):
     call = data.draw(all_calls()[op])
     assume(suits_openvino(call))
-    check(call, openvino, has_sizes=has_sizes)
+    check(call, openvino, has_sizes=has_sizes, opset=opset)

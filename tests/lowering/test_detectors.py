@@ -16,7 +16,8 @@ def check(model, runtime, *all_feeds):
     """Gives the model's own outputs for each of the feeds."""
     assert any(node.domain == ortops.ops.DOMAIN for node in all_nodes(model))
     standard = ortops.optimize(model, "standard")
-    assert not beyond_tensorrt(standard)
+    # The model's own standard nodes stay, except for its lists.
+    assert beyond_tensorrt(standard) <= {op for op in beyond_tensorrt(model) if "Sequence" not in op}
     run, session = runtime(standard), Backend().session(model)
     results = [session.run(None, feeds) for feeds in all_feeds]
     for feeds, expected in zip(all_feeds, results, strict=True):
@@ -45,10 +46,9 @@ def test_paddles_detectors(name, form, runtime):
     assert counts.min() > 20
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("name", ["mask_rcnn", "retinanet", "ssd"])
-def test_torchvisions_detectors(name, runtime):
+@pytest.fixture(scope="module", params=["mask_rcnn", "ssd", "retinanet"])
+def from_torchvision(request):
+    """An exported detector, and its feeds for a picture and for a blank image."""
     pytest.importorskip("torchvision")
     from torch_export import test_detectors
 
@@ -56,9 +56,15 @@ def test_torchvisions_detectors(name, runtime):
     from support.torch_models import blank, picture, randomised
 
     image = picture(96, 128)
-    detector = randomised(getattr(test_detectors, f"small_{name}")(), [image])
+    detector = randomised(getattr(test_detectors, f"small_{request.param}")(), [image])
     model = export(detector, [image])
-    feeds = ({model.graph.input[0].name: each.numpy()} for each in (image, blank(detector, 96, 128)))
+    return model, [{model.graph.input[0].name: each.numpy()} for each in (image, blank(detector, 96, 128))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_torchvisions_detectors(from_torchvision, runtime):
+    model, feeds = from_torchvision
     (boxes, *_), (on_blank, *_) = check(model, runtime, *feeds)
     assert len(boxes) > 20 and not len(on_blank)
 
