@@ -38,6 +38,7 @@ _BOX_NUDGE = 4e-7  # A few of float32's roundings.
 # One trial finds a single tie. A chain of them must all fall the right way in one run, so an image that has
 # shown a first borderline box gets more, unless a share of the detections may differ anyway.
 _MOST_TRIALS = 100
+_LONGEST_CHAIN = 8
 # An image with more failures than this, and than matches, is not worth any runs.
 _MOST_FAILURES = 20
 
@@ -64,19 +65,24 @@ class Reruns(LoadsLazily):
         suspects = [index for index, image in enumerate(images) if _has_few_failures(image)]
         if not (suspects and self._decisions.exist):
             return
-        has_progress = False
+        has_progress = set[int]()
         # Without evidence the failures stand, whatever keeps a changed graph from being built or run.
         with suppress(OrtopsError):
             for trial in chain(self._threshold_trials(feeds), self._nudge_trials(feeds)):
                 suspects = [index for index in suspects if images[index].fails.any()]
-                if not suspects or (trial.is_a_retry and (not has_progress or self.tolerances.share)):
+                if trial.is_a_retry:
+                    suspects = [
+                        each for each in suspects if each in has_progress and _may_be_a_chain(images[each])
+                    ]
+                if not suspects:
                     break
                 narrower = replace(self.tolerances, score=self.tolerances.score * (1 - trial.share))
                 with suppress(OrtopsError):
                     up, down = (match(trial.run(sign), narrower) for sign in (1, -1))
                     for index in (index for index in suspects if index < min(len(up), len(down))):
                         shown = _shown_by(images[index], up[index], down[index])
-                        has_progress |= _explain(images[index], shown, trial)
+                        if _explain(images[index], shown, trial):
+                            has_progress.add(index)
 
     def _threshold_trials(self, feeds: Feeds) -> Iterator[_Trial]:
         def run(threshold: Threshold, sign: int) -> Outputs:
@@ -158,6 +164,12 @@ def _is_still_there(extra: Detections, run: Matching) -> np.ndarray:
 
 def _has_few_failures(image: Matching) -> bool:
     return 0 < image.fails.sum() <= max(_MOST_FAILURES, is_any(image.kinds, Kind.MATCHED).sum())
+
+
+def _may_be_a_chain(image: Matching) -> bool:
+    """Ties swap a few boxes for others. They give no box another score, which is a real fault."""
+    is_rescored = (image.fails & is_any(image.kinds, Kind.RESCORED)).any()
+    return image.fails.sum() <= _LONGEST_CHAIN and not (is_rescored or image.criteria.tolerances.share)
 
 
 def _listed(nodes: list[str]) -> str:

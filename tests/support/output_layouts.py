@@ -112,6 +112,10 @@ def shaped(seen, task, box, tail, prototypes):
     return seen
 
 
+def prototypes_of(outputs, image):
+    return outputs["output1"][image] if "output1" in outputs else None
+
+
 def above(scores, least):
     """Each row and class whose score is high enough."""
     return [(row, label, scores[row, label]) for row, label in np.argwhere(scores > least)]
@@ -146,7 +150,7 @@ class YoloV8(Yolo):
         return self.with_prototypes(join(rows.boxes, rows.classes, rows.tail(self.task)).swapaxes(1, 2), rows)
 
     def see(self, outputs, image, least):
-        table, prototypes = outputs["output0"][image].T, outputs.get("output1", [None] * 2)[image]
+        table, prototypes = outputs["output0"][image].T, prototypes_of(outputs, image)
         for row, label, score in above(table[:, 4 : 4 + CLASSES], least):
             seen = Seen(label, score, corners_of(table[row, :4]))
             yield shaped(seen, self.task, table[row, :4], table[row, 4 + CLASSES :], prototypes)
@@ -162,7 +166,7 @@ class YoloV5(Yolo):
         return self.with_prototypes(table, rows)
 
     def see(self, outputs, image, least):
-        table, prototypes = outputs["output0"][image], outputs.get("output1", [None] * 2)[image]
+        table, prototypes = outputs["output0"][image], prototypes_of(outputs, image)
         boxes = corners_of(self.decoded(table[:, :4]))
         for row, label, score in above(table[:, 4:5] * table[:, 5 : 5 + CLASSES], least):
             yield shaped(
@@ -205,7 +209,7 @@ class YoloList(Yolo):
         return self.with_prototypes(table * rows.is_object[..., None] if self.is_padded else table, rows)
 
     def see(self, outputs, image, least):
-        prototypes = outputs.get("output1", [None] * 2)[image]
+        prototypes = prototypes_of(outputs, image)
         for row in outputs["output0"][image]:
             if row[4] > least and row[5] != -1:
                 yield shaped(Seen(row[5], row[4], row[:4]), self.task, row[:4], row[6:], prototypes)
