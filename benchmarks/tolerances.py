@@ -175,9 +175,8 @@ def main(folder: Path, names: list[str]) -> None:
             change = f"{100 * (both.candidate.map - both.reference.map):+.1f}" if both else ""
             moved = f"{seen.errors.get('score', 0):.2g}, {seen.errors.get('box', 0):.2g} px"
             differ = f"{report.differing} of {report.differing + report.counts[Kind.MATCHED]}"
-            print(
-                "", name, precision, title, change, moved, differ, report.verdict, "", sep=" | ", flush=True
-            )
+            cells = (name, precision, title, change, moved, differ, report.verdict)
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -18,9 +18,9 @@ import onnxruntime
 
 import ortops
 from benchmarks.memory import in_fresh_process, peak_growth
-from ortops import cli, images
+from ortops import cli
 from ortops.graph.files import load_model
-from ortops.inputs import InputReader
+from ortops.inputs import InputReader, images
 from ortops.models import rfcn
 from ortops.models.region_classifier import EXAMPLE_PHOTO
 from ortops.runtime.timing import random_feeds

@@ -67,7 +67,7 @@ class Comparison:
         if self.measures_map and not readings:
             raise OrtopsError("mAP needs detections, and none were recognised in the outputs: name them")
         for_lists = {"nms-threshold": self.cuts.overlaps, "top-k": self.cuts.top_k}
-        for_detections = {"score-threshold": self.cuts.scores, **for_lists}
+        for_detections: dict[str, object] = {"score-threshold": self.cuts.scores, **for_lists}
         for_detections |= {
             name.replace("_", "-"): True for name in self.tolerances.chosen if name != "tensor"
         }

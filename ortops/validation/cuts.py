@@ -175,7 +175,7 @@ def _scaled(g: Edit, values: ir.Value | None, factors: ir.Value) -> Value:
     size = g.reshape(g.op("Size", values), [1])
     repeated = g.op("Tile", factors, size / PERIOD + 1)
     shaped = g.op("Reshape", g.slice(repeated, [0], [0], size), g.op("Shape", values))
-    return g.op("Mul", values, g.cast(shaped, _float_type(values)))
+    return g.op("Mul", values, g.cast(shaped, _float_type(values) or np.float32))
 
 
 def _replace_inputs(g: Edit, inputs: dict[int, Value]) -> None:

@@ -68,8 +68,8 @@ def compare_rows(a: Detections, b: Detections, criteria: Criteria) -> np.ndarray
     has_other_label = (distance(a.labels, b.labels) > 0) & (is_rescored | (not b.class_scores.shape[1]))
     is_weak = np.minimum(a.scores, b.scores) < criteria.detection_score
     mark(Kind.RESCORED, is_rescored & (is_weak | ~has_other_label))
-    for name, theirs in b.values.items():
-        mark(Kind.VALUES, _value_errors(a.values[name], theirs) > tolerances.tensor)
+    for name, values in b.values.items():
+        mark(Kind.VALUES, _value_errors(a.values[name], values) > tolerances.tensor)
     for ours, theirs in zip(a.shapes, b.shapes, strict=True):
         rows = agreeing.copy()
         if isinstance(ours, Masks) and isinstance(theirs, Masks) and theirs.is_mixed:

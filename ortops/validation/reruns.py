@@ -37,7 +37,7 @@ _NUDGES = (0.25, 0.025, 0.0025)
 _BOX_NUDGE = 4e-7  # A few of float32's roundings.
 # One trial finds a single tie. A chain of them must all fall the right way in one run, so an image that has
 # shown a first borderline box gets more, unless a share of the detections may differ anyway.
-_MOST_TRIALS = 100
+_MOST_TRIALS = 40
 _LONGEST_CHAIN = 8
 # An image with more failures than this, and than matches, is not worth any runs.
 _MOST_FAILURES = 20

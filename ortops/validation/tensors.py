@@ -22,7 +22,7 @@ def relative_errors(got: np.ndarray, want: np.ndarray, scale: np.ndarray | float
     if not (is_float(got) or is_float(want)):
         return np.where(got == want, 0.0, np.inf)
     dtype = np.float64 if 8 in (got.itemsize, want.itemsize) else np.float32
-    got, want = (np.atleast_1d(each).astype(dtype, copy=False) for each in (got, want))
+    got, want = np.atleast_1d(got).astype(dtype, copy=False), np.atleast_1d(want).astype(dtype, copy=False)
     with np.errstate(all="ignore"):
         errors = np.abs(got - want) / (np.abs(want) + scale)
     odd = np.isnan(errors)

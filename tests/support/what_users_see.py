@@ -23,7 +23,9 @@ def looks_the_same(a, b, tolerances):
     size = np.abs([*(a.box[2:] - a.box[:2]), *(b.box[2:] - b.box[:2])]).max()
     pixels = 1.5 * max(tolerances.box, (1 - (tolerances.iou or 1)) * size)
     # A product of two scores, as in YOLOv5, can change by the tolerance of each.
-    if a.label != b.label or a.number != b.number or not abs(a.score - b.score) <= 2.1 * tolerances.score:
+    if a.label != b.label or np.round(a.number) != np.round(b.number):
+        return False
+    if not abs(a.score - b.score) <= 2.1 * tolerances.score:
         return False
     is_seen = np.maximum(a.points[:, 2], b.points[:, 2]) >= (0.5 if tolerances.iou else 0)
     # The corners of a rotated box can start from any of the four.

@@ -130,9 +130,11 @@ def _has_objectness(
 
 def _are_grid_offsets(rows: np.ndarray) -> bool:
     """Small numbers, which unlike relative boxes often leave the range from 0 to 1."""
-    return evidence.are_relative(rows[:, :2]) and np.mean((rows[:, :4] < -0.1) | (rows[:, :4] > 1.1)) > 0.05
+    is_outside = (rows[:, :4] < -0.1) | (rows[:, :4] > 1.1)
+    return evidence.are_relative(rows[:, :2]) and bool(is_outside.mean() > 0.05)
 
 
 def _are_corners(rows: np.ndarray) -> bool:
     filled = rows[rows[:, :4].any(axis=1)]
-    return len(filled) >= _FEWEST_QUERIES and np.mean((filled[:, 2:4] >= filled[:, :2]).all(axis=1)) > 0.95
+    is_in_order = (filled[:, 2:4] >= filled[:, :2]).all(axis=1)
+    return len(filled) >= _FEWEST_QUERIES and bool(is_in_order.mean() > 0.95)

@@ -13,7 +13,7 @@ _FEWEST_WITH_A_STRAY = 3
 def nearly_all(holds: np.ndarray, axis: int | None = None) -> np.ndarray:
     count = holds.size if axis is None else holds.shape[axis]
     strays = max(count >= _FEWEST_WITH_A_STRAY, _SHARE_OF_STRAYS * count)
-    return np.count_nonzero(~holds, axis=axis) <= strays
+    return np.asarray(np.count_nonzero(~holds, axis=axis) <= strays)
 
 
 def without_padding(rows: np.ndarray) -> np.ndarray:

@@ -105,7 +105,7 @@ class Table:
         if not self.layout.counts:
             return []
         counts = self.outputs[self.layout.counts].ravel()
-        covered = [np.count_nonzero(self._is_counted[rows]) for rows in self.rows_by_image]
+        covered = [int(self._is_counted[rows].sum()) for rows in self.rows_by_image]
         return [int(count) - rows for count, rows in zip(counts, covered, strict=True)]
 
     def entries(self, name: str) -> np.ndarray:
