@@ -154,3 +154,11 @@ def test_each_model_gets_inputs_of_its_own_type(tmp_path):
 def test_the_only_row_among_padding_is_no_stray(row, reading):
     outputs = {"dets": np.pad(np.float32([row]), [(0, 99), (0, 0)])[None]}
     assert compare(outputs, outputs).readings == [f"{reading} in 'dets'"]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 160, 320), (1, 160, 320), (1, 320, 160)])
+def test_a_map_of_probabilities_is_no_table(shape):
+    chances = np.zeros(shape, np.float32)
+    chances[..., 20:40, 30:90] = 0.9
+    report = compare({"map": chances + np.float32(4e-13)}, {"map": chances})
+    assert report.passed and not report.readings

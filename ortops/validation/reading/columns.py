@@ -32,10 +32,12 @@ def list_columns(
     rows = evidence.without_padding(rows)
     forms = [form for form in _LISTS if len(form) == rows.shape[1]]
     if rows.shape[1] > 6:
-        is_real = rows[:, 4] > 0
-        forms.append(
-            (*CORNERS, "score", "label", *_after_the_scores(rows[is_real, 6:], coefficients, metadata))
-        )
+        real = rows[rows[:, 4] > 0]
+        tail = _after_the_scores(real[:, 6:], coefficients, metadata)
+        # Any wide map of probabilities would fit a list with columns of unknown meaning.
+        has_a_box = (real[:, 2:4] > real[:, :2]).all(axis=1).any()
+        if set(tail) != {"_"} or (has_a_box and not evidence.are_scores(rows)):
+            forms.append((*CORNERS, "score", "label", *tail))
     for form in forms:
         column = dict(zip(form, rows.T, strict=False))
         fits = evidence.are_scores(column["score"]) and ("label" in form or may_lack_labels)
@@ -75,7 +77,7 @@ def raw_columns(
         return
     if has_one_in_a_cell and not transposed and count > 1 and _are_grid_offsets(rows):
         box, with_objectness = GRID_OFFSETS, [True]
-    elif evidence.spread_like_centres(rows, None):
+    elif evidence.spread_like_centres(rows, None) and not _is_blank_at_the_left(rows):
         # Corners are in order in every row. Centres and sizes are not, towards the bottom right.
         box = CORNERS if _are_corners(rows) else CENTRE
         with_objectness = _has_objectness(scores, transposed, has_three_in_a_cell, metadata)
@@ -132,6 +134,11 @@ def _are_grid_offsets(rows: np.ndarray) -> bool:
     """Small numbers, which unlike relative boxes often leave the range from 0 to 1."""
     is_outside = (rows[:, :4] < -0.1) | (rows[:, :4] > 1.1)
     return evidence.are_relative(rows[:, :2]) and bool(is_outside.mean() > 0.05)
+
+
+def _is_blank_at_the_left(rows: np.ndarray) -> bool:
+    """As the margin of a map of probabilities is. The centres of anchors reach across the picture."""
+    return bool(np.mean(rows[:, :2] < 0.1) > 0.9)
 
 
 def _are_corners(rows: np.ndarray) -> bool:
