@@ -43,7 +43,7 @@ def _fused(g: Builder, op: Any, sums: Value, residual: Value | None) -> Value:
 def _nearest(g: Builder, x: Value, scales: Any = None, sizes: Value | None = None) -> Value:
     modes = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     shape = [*x.shape[:2], None, None]
-    return g.op("Resize", x, None, scales, sizes, shape=shape, **modes)  # type: ignore[arg-type]
+    return g.op("Resize", x, None, scales, sizes, shape=shape, **modes)
 
 
 def finished(g: Builder, op: Any, sums: Value, residual: Value | None) -> Outputs:

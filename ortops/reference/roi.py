@@ -268,7 +268,8 @@ def _multi_level_roi_align(
 def _nhwc_roi_align(
     op: ops.NhwcRoiAlign, rois: Array, rois_num: Array | None, x: list[Array]
 ) -> tuple[Array, ...]:
-    (y,) = _multi_level_roi_align(op, rois, rois_num, [level.transpose(0, 3, 1, 2) for level in x])
+    levels = [level.transpose(0, 3, 1, 2) for level in x]
+    (y,) = compute.dispatch(ops.MultiLevelRoiAlign)(op, rois, rois_num, levels)
     return (y.transpose(0, 2, 3, 1) if op.y_layout == "nhwc" else y,)
 
 

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from ortops.graph import matching as m
 from ortops.graph.values import Value
 from ortops.ops.convolution import TO_NHWC
-from ortops.optimizer.nhwc.layers import Layer, Source, view_of
+from ortops.optimizer.nhwc.layers import Layer, PerChannel, Source, view_of
 from ortops.optimizer.nhwc.maps import Maps, channels_of
 
 # Their other inputs are scalars.
@@ -36,6 +36,8 @@ def affine(maps: Maps, node: ir.Node) -> None:
     sizes = _aligned(other)
     m.expect(sizes[0] == sizes[2] == sizes[3] == 1)
     numbers = maps.per_channel(other, channels_of(x))
+    scale: PerChannel | None
+    shift: PerChannel | None
     match node.op_type:
         case "Mul":
             scale, shift = numbers, None
@@ -83,7 +85,7 @@ def residual(maps: Maps, node: ir.Node) -> None:
 
 def unary(maps: Maps, node: ir.Node) -> None:
     m.expect(maps.has(node.inputs[0]) and node.outputs[0] in maps.wanted)
-    maps.again(node, [maps.stored(m.operand(node)), *(each and maps.plain(each) for each in node.inputs[1:])])
+    maps.again(node, [maps.stored(m.operand(node)), *map(maps.optional, node.inputs[1:])])
 
 
 def broadcasting(maps: Maps, node: ir.Node) -> None:

@@ -84,6 +84,9 @@ class Maps:
                 self.replacements[value] = self.kernels.layer(self.g, layer, "nchw")
         return self.replacements.get(value) or self.g.tensor(value)
 
+    def optional(self, value: ir.Value | None) -> Value | None:
+        return None if value is None else self.plain(value)
+
     def is_private(self, x: ir.Value, nodes: Collection[ir.Node]) -> bool:
         """Whether `nodes` may become steps of the layer that makes `x`, since nothing else reads it."""
         return self.has(x) and is_read_only_by(x, nodes)

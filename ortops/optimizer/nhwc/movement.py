@@ -37,7 +37,7 @@ def split(maps: Maps, node: ir.Node) -> None:
     if (axis := m.axis(node, x)) != 1:
         return maps.again(
             node,
-            [maps.stored(x), *(each and maps.plain(each) for each in node.inputs[1:])],
+            [maps.stored(x), *map(maps.optional, node.inputs[1:])],
             axis=TO_NCHW[axis],
         )
     edges = list(itertools.accumulate(map(channels_of, node.outputs), initial=0))
@@ -61,9 +61,7 @@ def other_slice(maps: Maps, node: ir.Node) -> None:
     axes = [TO_NCHW[axis] for axis in _sliced_axes(node)]
     if m.opset(node) < 10:
         return maps.again(node, [maps.stored(x)], axes=axes)
-    starts, ends, steps = (
-        each and maps.plain(each) for each in (m.optional(node, index) for index in (1, 2, 4))
-    )
+    starts, ends, steps = (maps.optional(m.optional(node, index)) for index in (1, 2, 4))
     assert starts is not None
     maps.again(node, [maps.stored(x), starts, ends, maps.g.constant(axes, starts.dtype), steps])
 
@@ -80,7 +78,7 @@ def pad(maps: Maps, node: ir.Node) -> None:
     if m.opset(node) < 11:
         return maps.again(node, [maps.stored(x)], pads=np.take(m.attribute(node, "pads"), order).tolist())
     pads, filling = g.take(maps.plain(m.operand(node, 1)), order, 0), m.optional(node, 2)
-    maps.again(node, [maps.stored(x), pads, filling and maps.plain(filling)])
+    maps.again(node, [maps.stored(x), pads, maps.optional(filling)])
 
 
 def reduction(maps: Maps, node: ir.Node) -> None:
@@ -137,9 +135,7 @@ class Permutation:
     @property
     def nhwc_order(self) -> list[int]:
         """`order`, for an input that has its spatial axes before those of the channels."""
-        count = len(self.channel_sizes)
         places = [0, *range(1 + self.spatial_axes, len(self.order)), *range(1, 1 + self.spatial_axes)]
-        assert len(places) == 1 + count + self.spatial_axes
         return [places[axis] for axis in self.order]
 
 

@@ -38,9 +38,10 @@ def convolution(maps: Maps, node: ir.Node) -> None:
     else:
         operator, mask = ops.NhwcDeformConv, m.optional(node, 4)
         fields["offset_group"] = m.attribute(node, "offset_group", 1)
-        fields |= {"offset": maps.plain(m.operand(node, 2)), "mask": mask and maps.plain(mask)}
+        fields |= {"offset": maps.plain(m.operand(node, 2)), "mask": maps.optional(mask)}
 
     gate = None
+    sources: tuple[Source, ...]
     if not maps.has(x):
         fields["x_layout"], sources = "nchw", (Source(maps.plain(x), kernel[1] * fields["group"]),)
     elif operator is not ops.NhwcConv2d:
@@ -196,7 +197,7 @@ def roi_align(maps: Maps, node: ir.Node) -> None:
     rois, counts, levels = m.operand(node), m.optional(node, 1), node.inputs[2:]
     m.expect(all(map(maps.has, levels)) and rois.dtype == ir.DataType.FLOAT)
     fields = {name: m.attribute(node, name) for name in node.attributes}
-    fields |= {"rois": maps.plain(rois), "rois_num": counts and maps.plain(counts)}
+    fields |= {"rois": maps.plain(rois), "rois_num": maps.optional(counts)}
     fields["x"], y = [maps.stored(level) for level in levels if level is not None], node.outputs[0]
     if y in maps.wanted:
         maps.set_stored(y, maps.kernels.roi_align(maps.g, y_layout="nhwc", **fields))
