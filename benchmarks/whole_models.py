@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from benchmarks.engines import ENGINES, Worker
 from benchmarks.model_tables import RESULTS, speed_up
@@ -29,8 +30,8 @@ from ortops.runtime.library import instruction_set
 
 # Long enough for the threads of the last engine to stop spinning.
 _PAUSE = 0.05
-# Of an output's largest value.
-_TOLERANCE = 1e-3
+# Of an output's largest value. ONNX Runtime's own Sigmoid errs by about 1e-7 where it gives nearly 0.
+_TOLERANCE, _NEGLIGIBLE = 1e-3, 1e-6
 
 
 class Disagreement(Exception):
@@ -51,14 +52,14 @@ def check_agreement(got: list[np.ndarray], expected: list[np.ndarray]) -> None:
         if ours.shape != theirs.shape or not theirs.size:
             raise Disagreement(f"output {index} has the shape {ours.shape}, against {theirs.shape}")
         error = np.abs(np.sort(ours, None) - np.sort(theirs, None)).max()
-        if not error <= _TOLERANCE * np.abs(theirs).max():
+        if not error <= _NEGLIGIBLE + _TOLERANCE * np.abs(theirs).max():
             raise Disagreement(
                 f"output {index} differs by {error:.2g}, in values up to {np.abs(theirs).max():.2g}"
             )
 
 
 def measure(path: Path, feeds: Feeds, threads: int, rounds: int) -> dict[str, dict[str, float]]:
-    """For each engine that can run the model: the time of a run, that up to the first result, and the memory."""
+    """For each engine that can run the model: the times of a run and of its start, and the memory."""
     with ExitStack() as stack:
         workers, results = {}, {}
         for engine in ENGINES:
@@ -91,7 +92,9 @@ def record(file: Path, row: dict[str, Any]) -> None:
 
 def machine() -> dict[str, str]:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    versions = {name: version(name) for name in ENGINES}
+    versions = {"onnxruntime": onnxruntime.__version__} | {
+        name: version(name) for name in ("openvino", "ortops")
+    }
     return {"processor": processor, "instruction_set": instruction_set(), **versions}
 
 

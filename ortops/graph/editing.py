@@ -242,6 +242,16 @@ class Editor:
         self._initializers = dict(graph.initializers)
         self._write_imports()
 
+    def write_types(self) -> None:
+        """After `write_back`: gives the model the shapes that the values have here, without inferring any."""
+        values = (each for node in self.graph for each in node.outputs if each.name and each.type)
+        inner = [ir.serde.serialize_value(value) for value in values if not value.is_graph_output()]
+        _refill(self.proto.graph.value_info, inner)
+
+    def knows_every_size(self) -> bool:
+        shapes = (each.shape for node in with_bodies(self.graph) for each in node.outputs if each.name)
+        return all(shape is not None and shape.is_static() for shape in shapes)
+
     def _write_imports(self) -> None:
         imports, used = self.proto.opset_import, self._used_domains()
         for index in reversed(range(len(imports))):

@@ -12,7 +12,7 @@ def rewrite_for_session(model: onnx.ModelProto, target: Target | None) -> Counte
     """Without a target it only translates other libraries' nodes."""
     declared = onnx.GraphProto(input=model.graph.input, output=model.graph.output)
     _tell_sizes_apart(model.graph)
-    counts = optimize_in_place(model, Options(target or "any"), speeding=target is not None)
+    counts = optimize_in_place(model, Options(target or "any"), speeding=target is not None, for_session=True)
     originals = {value.name: value for value in (*declared.input, *declared.output)}
     for value in (*model.graph.input, *model.graph.output):
         value.CopyFrom(originals[value.name])

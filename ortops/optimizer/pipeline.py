@@ -62,7 +62,9 @@ def optimize_and_count(model: onnx.ModelProto, options: Options) -> tuple[onnx.M
 
 
 @collector_paused()
-def optimize_in_place(model: onnx.ModelProto, options: Options, *, speeding: bool = True) -> Counter[str]:
+def optimize_in_place(
+    model: onnx.ModelProto, options: Options, *, speeding: bool = True, for_session: bool = False
+) -> Counter[str]:
     """Always writes the shapes. Without `speeding`, it leaves out the rewrites that only save time."""
     counts, source = Counter[str](), opset_of(model)
     rewrites = [*TRANSLATIONS, *(REWRITES[options.target] if speeding else ())]
@@ -81,7 +83,7 @@ def optimize_in_place(model: onnx.ModelProto, options: Options, *, speeding: boo
         counts += apply_rewrites(model, TRANSLATIONS)
         counts["suppression removed, with all that follows it"] += strip_suppression(model)
     counts += apply_rewrites(
-        model, rewrites, keep_channels_last if speeding and options.target == "cpu" else None
+        model, rewrites, keep_channels_last if speeding and options.target == "cpu" else None, for_session
     )
     if options.target == "standard":
         counts.update({f"{name} -> standard nodes": count for name, count in lower_in_place(model).items()})
@@ -96,23 +98,39 @@ def optimize_in_place(model: onnx.ModelProto, options: Options, *, speeding: boo
 
 
 def apply_rewrites(
-    model: onnx.ModelProto, rewrites: Sequence[Rewrite], last: Callable[[Editor], Counter[str]] | None = None
+    model: onnx.ModelProto,
+    rewrites: Sequence[Rewrite],
+    last: Callable[[Editor], Counter[str]] | None = None,
+    for_session: bool = False,
 ) -> Counter[str]:
-    """Repeats until nothing changes, since a rewrite can reveal the sizes that another needs. Then comes `last`."""
-    counts = Counter[str]()
+    """Repeats until nothing changes, since a rewrite can reveal what another needs. Then comes `last`.
+
+    Inferring shapes takes most of the time, so it is done again only where it can tell something new.
+    """
+    written, pending, editor = Counter[str](), Counter[str](), Editor(model)
     while True:
-        editor = Editor(model)
         try:
             titles = [rewrite.title for rewrite in rewrites for _ in range(editor.apply(rewrite))]
         except NeedsOpset as need:  # Another library's node has no standard form in so old an opset.
             if need.opset <= editor.opset:
                 raise
             convert_opset(model, need.opset)
+            pending, editor = Counter(), Editor(model)
             continue
-        changes = Counter(titles) if titles or not last else last(editor)
-        if changes:
-            counts += changes
+        if not titles:
+            break
+        pending.update(titles)
+        if not editor.knows_every_size():
             editor.write_back()
             write_shapes(model)
-        if not titles:
-            return counts
+            written, pending, editor = written + pending, Counter(), Editor(model)
+    if last:
+        pending += last(editor)
+    if pending:
+        editor.write_back()
+        # A session needs only the sizes that are fixed. A file also gets the formulas of those that vary.
+        if for_session:
+            editor.write_types()
+        else:
+            write_shapes(model)
+    return written + pending

@@ -21,9 +21,11 @@ _FIRST_OPSET_WITH_BROADCASTING = 7
 def keep_channels_last(editor: Editor) -> Counter[str]:
     """Returns how often each change was made. The model's shapes must have been written."""
     replaced = Counter[str]()
-    if editor.opset < _FIRST_OPSET_WITH_BROADCASTING or editor.nodes(*QUANTIZED):
+    graphs = dict.fromkeys(node.graph for node in editor.nodes(*CONVOLUTIONS))
+    if not graphs or editor.opset < _FIRST_OPSET_WITH_BROADCASTING or editor.nodes(*QUANTIZED):
         return replaced
-    for graph in dict.fromkeys(node.graph for node in editor.nodes(*CONVOLUTIONS)):
+    editor.graph.sort()  # Earlier edits may have left nodes out of order.
+    for graph in graphs:
         assert graph is not None
         with suppress(NoMatch):
             with editor.at(graph[0]) as edit:
