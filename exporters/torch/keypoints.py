@@ -1,5 +1,7 @@
 """Keypoint R-CNN's last step, which resizes each box's heatmaps to that box and so needs a loop."""
 
+from typing import Any
+
 import torch
 from onnxscript import FLOAT, INT64, script
 from torch import Tensor
