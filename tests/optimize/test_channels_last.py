@@ -194,3 +194,33 @@ def test_roi_align_reads_the_convolution_as_it_is():
     feeds["boxes"] = np.sort(np.abs(feeds["boxes"]))
     assert_equivalent(model, result, feeds, tolerance=1e-4)
     assert op_types(ortops.optimize(result, "cuda"))["MultiLevelRoiAlign"] == 1
+
+
+def test_a_batch_may_be_empty():
+    """As that of a mask head is on an image without objects."""
+    body = (
+        "m = GlobalAveragePool(a) p = Mul(a, m) q = MaxPool<kernel_shape=[2, 2]>(p) z = ConvTranspose(q, w8)"
+    )
+    model = network(body, "float[N, 8, 6, 6]")
+    session, [y] = run(ortops.InferenceSession, model, random_feeds(model, N=0))
+    assert session.rewrites and y.shape == (0, 8, 7, 7)
+
+
+def test_a_concatenation_may_have_more_parts_than_one_node_takes():
+    slices = "".join(f"i{i} = Constant<value_ints=[{i}]>() " for i in range(9))
+    slices += "".join(f"s{i} = Slice(a, i{i}, i{i + 1}, i1) " for i in range(8))
+    parts = ", ".join(f"s{-i % 8}" for i in range(40))
+    model = network(
+        f"{slices} c = Concat<axis=1>({parts}) n = Constant<value_ints=[19]>() z = Slice(c, i3, n, i1)"
+    )
+    assert_equivalent(model, optimized(model, "cpu"), tolerance=1e-4)
+
+
+def test_a_deformable_convolution_takes_its_offsets_from_another():
+    body = """sizes = Constant<value_ints=[18, 9, 5]>() o = Concat<axis=1>(a, a, a, a)
+        offset, mask, rest = Split<axis=1>(o, sizes) d = DeformConv<pads=[1, 1, 1, 1]>(a, w8, offset, row, mask)
+        r = Relu(d) z = Concat<axis=1>(r, a)"""
+    model = network(body, opset=19)
+    result = optimized(model, "cpu")
+    assert op_types(result)["NhwcDeformConv"] == 1 and not op_types(result)["Relu"]
+    assert_equivalent(model, result, tolerance=1e-4)
