@@ -75,7 +75,11 @@ def test_a_transformer_with_deformable_attention(runtime, tmp_path):
     pytest.importorskip("transformers")
     from support import real_detectors
 
-    model = ortops.optimize(onnx.load(real_detectors.rt_detr(tmp_path)))
+    original = onnx.load(real_detectors.rt_detr(tmp_path))
+    model = ortops.optimize(original)
     assert "DeformableAttention" in {node.op_type for node in model.graph.node}
     image = real_detectors.pixels()[:1].numpy()
-    check(model, runtime, {"pixel_values": image}, {"pixel_values": 0 * image})
+    # Against the original in the same runtime, because nearly equal scores decide the order of the queries.
+    before, after = runtime(original), runtime(ortops.optimize(model, "standard"))
+    for feeds in ({"pixel_values": image}, {"pixel_values": 0 * image}):
+        assert_same(after(feeds), before(feeds), 1e-3, 1e-3)
