@@ -37,7 +37,7 @@ _NUDGES = (0.25, 0.025, 0.0025)
 _BOX_NUDGE = 4e-7  # A few of float32's roundings.
 # One trial finds a single tie. A chain of them must all fall the right way in one run, so an image that has
 # shown a first borderline box gets more, unless a share of the detections may differ anyway.
-_MOST_TRIALS = 40
+_MOST_TRIALS = 100
 _LONGEST_CHAIN = 8
 # An image with more failures than this, and than matches, is not worth any runs.
 _MOST_FAILURES = 20
@@ -167,9 +167,9 @@ def _has_few_failures(image: Matching) -> bool:
 
 
 def _may_be_a_chain(image: Matching) -> bool:
-    """Ties swap a few boxes for others. They give no box another score, which is a real fault."""
-    is_rescored = (image.fails & is_any(image.kinds, Kind.RESCORED)).any()
-    return image.fails.sum() <= _LONGEST_CHAIN and not (is_rescored or image.criteria.tolerances.share)
+    """Ties swap a few boxes for others. Several boxes in place with other scores are a real fault."""
+    rescored = (image.fails & is_any(image.kinds, Kind.RESCORED)).sum()
+    return image.fails.sum() <= _LONGEST_CHAIN and rescored <= 1 and not image.criteria.tolerances.share
 
 
 def _listed(nodes: list[str]) -> str:
