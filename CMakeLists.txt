@@ -8,6 +8,7 @@ else()
 endif()
 set(ORTOPS_INSTRUCTION_SETS "${instruction_sets}" CACHE STRING "The instruction sets to compile, lowest first")
 set(ORTOPS_CUDA AUTO CACHE STRING "Compile the CUDA kernels: ON, OFF, or AUTO for when nvcc is found")
+set(ORTOPS_CUDA_CARDS local CACHE STRING "The cards that get machine code beside PTX: local, all, or a list as 86;90")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ortops.errors import OrtopsError
+from ortops.runtime.flavours import needing_a_runtime
 from ortops.runtime.library import get_library_path
 
 if TYPE_CHECKING:
@@ -33,11 +34,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"ortops.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"ortops.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'ortops' has no attribute {name!r}")
+    if name not in _SUBMODULES and name not in _HOMES:
+        raise AttributeError(f"module 'ortops' has no attribute {name!r}")
+    with needing_a_runtime():
+        module = import_module(f"ortops.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from ortops.cli.shapes import shapes
 from ortops.cli.terminal import text_only_streams
 from ortops.cli.validate import validate
 from ortops.errors import OrtopsError
+from ortops.runtime.flavours import needing_a_runtime
 
 app = typer.Typer(
     help="Export, speed up and validate detection models for ONNX Runtime.",
@@ -37,7 +38,8 @@ app.command()(doctor)
 @text_only_streams()
 def main() -> None:
     try:
-        app(spread_inputs(sys.argv[1:]))
+        with needing_a_runtime():
+            app(spread_inputs(sys.argv[1:]))
     except (OrtopsError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(2)
