@@ -34,9 +34,9 @@ def lower_in_place(model: onnx.ModelProto) -> Counter[str]:
             inline_functions(model)  # A lowering depends on ranks, which may differ from call to call.
         write_shapes(model)
         counts = _lower_all(model)
-    for owner in (model, *model.functions):
-        for entry in [each for each in owner.opset_import if each.domain == ops.DOMAIN]:
-            owner.opset_import.remove(entry)
+    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+        for entry in [each for each in imports if each.domain == ops.DOMAIN]:
+            imports.remove(entry)
     return counts
 
 

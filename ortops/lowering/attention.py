@@ -36,7 +36,8 @@ def _deformable_attention(
     grid = g.clip(grid * 2 - 1 if op.coordinates == "unit" else grid, -_OUTSIDE, _OUTSIDE)
 
     sums, cell, point = [], g.scalar(0), g.scalar(0)
-    for level, count in enumerate(op.points_per_level or [points / levels] * levels):
+    counts: list[Value | int] = [*op.points_per_level] or [points / levels] * levels
+    for level, count in enumerate(counts):
         height, width = columns(g, g.take(level_shapes, level, 0), 2)
         next_cell, next_point = cell + height * width, point + count
         if count != 0:

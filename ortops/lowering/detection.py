@@ -282,7 +282,7 @@ def _greedy_nms(
     selected = select(boxes, by_group, allowed) / g.vector([1, group_count, 1])
     # Among boxes without area nothing is suppressed, so this only merges the groups and applies the limit.
     survivors = g.where(scattered(g, g.shape(scores), selected) > 0, scores, -np.inf)
-    return [select(g.full(g.shape(boxes), 0, np.float32), survivors, np.float32([0.5]))]
+    return [select(g.full(g.shape(boxes), 0, np.float32), survivors, g.constant([0.5], np.float32))]
 
 
 def _numbered(g: Builder, groups: Value) -> Value:

@@ -166,9 +166,9 @@ def _roi_pool(g: Builder, op: ops.RoiPool, x: Value, rois: Value, rois_num: Valu
 
 
 class _Taps(NamedTuple):
-    """What the bins read along one axis: `at(step)` gives a cell and its weight, for `count` steps."""
+    """What the bins read along one axis: `at(step)` gives a cell and its weight, for each of the `steps`."""
 
-    count: Value
+    steps: Value
     at: Callable[[Value], tuple[Value, Value]]
 
 
@@ -206,7 +206,7 @@ def _weighted_sums(
         return sums + cells * g.unsqueeze(row_weight * column_weight, [4])
 
     zeros = g.full([g.size(images, 0), classes, *group.shape, per_class], 0, np.float32)
-    return g.transpose(_for_each_pair(g, rows.count, across.count, update, zeros), [0, 1, 4, 2, 3])
+    return g.transpose(_for_each_pair(g, rows.steps, across.steps, update, zeros), [0, 1, 4, 2, 3])
 
 
 def _scaled_pixels(g: Builder, axis: _Axis, scale: float) -> list[Value]:
@@ -362,7 +362,7 @@ def _roi_align(
     if op.aligned and not op.sampling_ratio:
         # A box without samples must give 0, as one off the map does. ONNX Runtime would fail on it.
         x1, y1, x2, y2 = columns(g, _unfused(g, corners * scale) - 0.5, 4)
-        off_the_map = np.float32([-4, -4, -3, -3]) / np.float32(scale)
+        off_the_map = np.array([-4, -4, -3, -3], np.float32) / np.float32(scale)
         corners = g.where(g.unsqueeze((x1 < x2) & (y1 < y2), [1]), corners, off_the_map)
     return g.op(
         "RoiAlign",

@@ -98,7 +98,9 @@ def _read(g: Edit, reader: ir.Node, elements: Value, shapes: Value, item: Type) 
         return g.size(shapes, 0)
     position = g.scalar(optional(reader, 1) or 0)
     shape = g.take(shapes, position, 0)
-    lengths = [g.take(shape, axis, 0) if size is None else size for axis, size in enumerate(item.shape)]
+    lengths = [
+        size if isinstance(size, int) else g.take(shape, axis, 0) for axis, size in enumerate(item.shape)
+    ]
     if kind(reader) == "SequenceAt":
         counts = g.op("ReduceProd", shapes, [1], keepdims=0)
         end = g.take(running_totals(g, counts), position, 0) + 1

@@ -71,7 +71,8 @@ def suppress(
     limit = NO_LIMIT if limit < 0 else min(limit, NO_LIMIT)
     if extra or eta < 1 or threshold >= 1:
         return _suppress_in_loop(g, boxes, priority, threshold, eta, extra, limit)
-    settings = np.int64([limit]), np.float32([max(threshold, LEAST_IOU_THRESHOLD)]), np.float32([0.5])
+    allowed = max(threshold, LEAST_IOU_THRESHOLD)
+    settings = g.vector([limit]), g.constant([allowed], np.float32), g.constant([0.5], np.float32)
     scores = g.unsqueeze(priority, [1])
     selected = g.op("NonMaxSuppression", corners, scores, *settings, shape=[None, 3])
     kept = g.squeeze(scattered(g, g.shape(scores), selected), [1]) > 0

@@ -122,7 +122,7 @@ def _crop(g: Builder, op: ops.CropTensor, x: Value, shape: Value | None, offsets
     """It lowers to `Slice`, which shortens a window that reaches outside in place of refusing it."""
     if not x.rank:
         return [x]
-    lengths, starts = shape or g.vector(op.shape or [-1] * x.rank), _offsets(g, op, x, offsets)
+    lengths, starts = shape or g.vector(np.array(op.shape or [-1] * x.rank)), _offsets(g, op, x, offsets)
     return [g.slice(x, range(x.rank), starts, g.where(lengths < 0, END, starts + lengths))]
 
 

@@ -15,5 +15,5 @@ def padded_positions(g: Builder, counts: Value, length: int) -> Value:
 
 def take_or(g: Builder, rows: Value, positions: Value, filler: float) -> Value:
     """The rows at these positions, where -1 gives a row of `filler`."""
-    last_row = g.constant(np.full((1, *rows.shape[1:]), filler), rows.dtype)  # type: ignore[arg-type]
+    last_row = g.constant(np.full((1, *rows.shape[1:]), filler), rows.dtype)
     return g.take(g.concat([rows, last_row], 0), positions, 0)

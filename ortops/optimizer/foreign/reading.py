@@ -89,7 +89,7 @@ def as_float32(g: Edit, x: Value, *shapes: Sequence[Size]) -> Value:
             if x.dtype == np.float32:
                 return x
     if len(shapes) > 1 and not (x.type.has_rank and x.rank == len(wanted)):
-        x = g.op("Reshape", x, [0, 0, -1, *wanted[3:]])
+        x = g.op("Reshape", x, np.array([0, 0, -1, *wanted[3:]]))
     return g.emit("Cast", [x], [Type(np.dtype(np.float32), tuple(wanted))], to=onnx_type(np.float32))[0]
 
 
