@@ -1,4 +1,4 @@
-"""A whole model in ONNX Runtime, OpenVINO or ortops, each in a process of its own so that its memory shows."""
+"""A whole model in ONNX Runtime, OpenVINO or ortops. Each has its own process, so that its memory shows."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from benchmarks.runners import compile_in_openvino, import_openvino
 from benchmarks.workloads import Runner
 from ortops.inputs import Feeds
 
-_LEAST_RUNS, _LEAST_SECONDS = 2, 0.25
+_LEAST_SECONDS = 0.2
 
 
 def in_onnxruntime(
@@ -45,6 +45,7 @@ class Worker:
     """Its methods run in the engine's process."""
 
     run: Runner
+    first_outputs: list[np.ndarray]
     megabytes_before: float
 
     @classmethod
@@ -55,20 +56,19 @@ class Worker:
         ortops.InferenceSession  # noqa: B018  # The package imports its parts as they are asked for.
         cls.megabytes_before, start = _peak_megabytes(), time.perf_counter()
         cls.run = ENGINES[engine](path, feeds, threads)
-        cls.run()
+        cls.first_outputs = cls.run()
         return time.perf_counter() - start
 
     @classmethod
     def outputs(cls) -> list[np.ndarray]:
-        return cls.run()
+        return cls.first_outputs
 
     @classmethod
     def best_time(cls) -> float:
-        clock = time.perf_counter
-        best, runs, deadline = math.inf, 0, clock() + _LEAST_SECONDS
-        while (start := clock()) < deadline or runs < _LEAST_RUNS:
+        best, deadline = math.inf, time.perf_counter() + _LEAST_SECONDS
+        while (start := time.perf_counter()) < deadline:
             cls.run()
-            best, runs = min(best, clock() - start), runs + 1
+            best = min(best, time.perf_counter() - start)
         return best
 
     @classmethod

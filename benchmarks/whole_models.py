@@ -63,7 +63,7 @@ def measure(path: Path, feeds: Feeds, threads: int, rounds: int) -> dict[str, di
     with ExitStack() as stack:
         workers, results = {}, {}
         for engine in ENGINES:
-            worker = stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
+            worker = stack.enter_context(multiprocessing.get_context("forkserver").Pool(1))
             try:
                 start = worker.apply(Worker.load, (engine, path, feeds, threads))
             except RuntimeError:  # OpenVINO cannot load or run every model.
@@ -108,6 +108,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=RESULTS, help="a file with one JSON object a line")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
+    multiprocessing.set_forkserver_preload(["benchmarks.engines", "ortops.runtime.session"])
     differing = []
     for model in (each for each in SETS[arguments.set] if re.search(arguments.pattern, each.name)):
         path = arguments.folder / model.file_name

@@ -121,6 +121,19 @@ def test_the_cuda_target_leaves_no_transposes_of_a_file_for_the_cpu(body):
     assert_equivalent(model, result, tolerance=1e-4)
 
 
+@pytest.mark.parametrize(("window", "count"), [("pads=[0, 0, 0, 0]", 3), ("pads=[0, 0, 0, 0], group=8", 4)])
+def test_parallel_convolutions_become_one(window, count):
+    body = (
+        f"{SECOND} c = Conv<{window}>(a, point) n = BatchNormalization(c, row, row, row, row) z = Add(n, b)"
+    )
+    model = network(body)
+    point = np.random.default_rng(1).normal(0, 0.3, (8, 1 if "group" in window else 8, 1, 1))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(point), "point"))
+    result = optimized(model, "cpu")
+    assert op_types(result)["NhwcConv2d"] == count
+    assert_equivalent(model, result, tolerance=1e-4)
+
+
 def test_an_inner_value_that_is_also_an_output_keeps_its_layout():
     model = network(FUSED["SiLU"])
     model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in "as")
@@ -218,8 +231,8 @@ def test_a_concatenation_may_have_more_parts_than_one_node_takes():
 
 def test_a_deformable_convolution_takes_its_offsets_from_another():
     body = """sizes = Constant<value_ints=[18, 9, 5]>() o = Concat<axis=1>(a, a, a, a)
-        offset, mask, rest = Split<axis=1>(o, sizes) d = DeformConv<pads=[1, 1, 1, 1]>(a, w8, offset, row, mask)
-        r = Relu(d) z = Concat<axis=1>(r, a)"""
+        offset, mask, rest = Split<axis=1>(o, sizes)
+        d = DeformConv<pads=[1, 1, 1, 1]>(a, w8, offset, row, mask) r = Relu(d) z = Concat<axis=1>(r, a)"""
     model = network(body, opset=19)
     result = optimized(model, "cpu")
     assert op_types(result)["NhwcDeformConv"] == 1 and not op_types(result)["Relu"]

@@ -151,6 +151,16 @@ class Network:
         )
         return self.activation(y) if self.chance(0.5) else y
 
+    def branches(self, x):
+        channels, height, width = self.sizes[x]
+        stride, results = self.pick(1, 2), []
+        for size in (self.pick(3, 5), self.pick(1, 1, 3)):
+            weights, bias = self.filters(8, channels, size, size), self.pick(None, self.normal(8))
+            y = self.g.op("Conv", x, weights, bias, pads=[size // 2] * 4, strides=[stride] * 2)
+            y = self.sized(y, x, 8, -(-height // stride), -(-width // stride))
+            results.append(self.affine(y) if self.chance(0.7) else y)
+        return self.activation(self.sized(self.g.op("Add", *results[:: self.pick(1, -1)]), results[0]))
+
     def concat(self, x):
         parts = [x, *(self.alike(x) for _ in range(self.pick(1, 2, 3)))]
         channels = sum(self.sizes[part][0] for part in parts)
@@ -272,7 +282,7 @@ class Network:
 
 BLOCKS = [
     *[Network.conv] * 5,
-    *[Network.residual, Network.concat, Network.split, Network.pool, Network.resize] * 2,
+    *[Network.residual, Network.branches, Network.concat, Network.split, Network.pool, Network.resize] * 2,
     *(
         Network.conv_transpose,
         Network.affine,

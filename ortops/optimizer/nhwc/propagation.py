@@ -12,6 +12,7 @@ from ortops.graph.editing import Edit
 from ortops.optimizer.clues import CONVOLUTIONS
 from ortops.optimizer.nhwc import arithmetic, movement, windows
 from ortops.optimizer.nhwc.activations import Spelling, activation_ending_at
+from ortops.optimizer.nhwc.branches import merge_branches
 from ortops.optimizer.nhwc.maps import Kernels, Maps
 from ortops.optimizer.nhwc.readers import passes_on
 
@@ -28,6 +29,7 @@ _POOLS: dict[str, Handler] = {
 _CARRIERS: list[tuple[tuple[str, ...], Handler]] = [
     (("BatchNormalization",), arithmetic.batch_normalization),
     (("Add", "Sub", "Mul", "Div"), arithmetic.affine),
+    (("Add", "Sum"), merge_branches),
     (("Add", "Sum"), arithmetic.residual),
     (("Mul",), arithmetic.gate),
     (arithmetic.UNARY, arithmetic.unary),
