@@ -12,6 +12,8 @@ def onnx_model(
 ) -> Any:
     from onnx import helper, numpy_helper
 
+    from ortops import ops
+
     graph = helper.make_graph(
         nodes,
         "benchmark",
@@ -22,7 +24,10 @@ def onnx_model(
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(array, name) for name, array in (constants or {}).items()],
     )
-    domains = {"": 19} | {node.domain: 1 for node in nodes if node.domain}
+    version = ops.version_for(node.op_type for node in nodes)
+    domains = {"": 19} | {
+        node.domain: version if node.domain == ops.DOMAIN else 1 for node in nodes if node.domain
+    }
     return helper.make_model(
         graph, opset_imports=[helper.make_opsetid(*d) for d in domains.items()], ir_version=9
     )
@@ -59,7 +64,7 @@ def in_ortops(workload: Workload, inputs: Arrays, threads: int) -> Runner:
     nodes = ops.OPERATORS[workload.op](**names, **workload.attributes).nodes()
     # Models hold such settings as constants, and so do the peers' graphs.
     settings = {spec.name for spec in ops.OPERATORS[workload.op].input_specs if spec.on_host}
-    constants = {name: feeds.pop(name) for name in settings & inputs.keys()}
+    constants = {name: feeds.pop(name) for name in {*settings, *workload.constants} & inputs.keys()}
     return in_onnxruntime(nodes, feeds, threads, workload.outputs, constants)
 
 

@@ -34,6 +34,8 @@ class Workload:
     outputs: list[str] = field(default_factory=lambda: ["y"])
     # The share of elements on which a peer must agree. 0 suits random operators.
     agreement: float = 0.999
+    # Inputs that a model holds as initializers.
+    constants: tuple[str, ...] = ()
 
 
 def all_workloads() -> dict[str, Workload]:
