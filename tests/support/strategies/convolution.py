@@ -126,14 +126,16 @@ def large_convolution(rng):
     """A 3×3 layer that is large enough for Winograd's algorithm and for several tasks."""
     channels, outputs, stride = *rng.integers(8, 150, 2).tolist(), _one_of(rng, 1, 1, 2)
     (images, layout), pads = _batch(rng), rng.integers(0, 3, 4)
-    sides = rng.integers(2, 16, 2) * _one_of(rng, 2, 3)
-    size = (sides + pads[:2] + pads[2:] - 3) // stride + 1
+    dilations = np.array(_one_of(rng, [1, 1], [1, 1], [2, 2], [1, 3]))
+    sides = rng.integers(4, 16, 2) * _one_of(rng, 2, 3)
+    size = (sides + pads[:2] + pads[2:] - 2 * dilations - 1) // stride + 1
     return call(
         "NhwcConv2d",
         w=filters(rng, outputs, channels, 3, 3),
         scale=_sometimes(rng, normal(rng, images, 1, 1, channels), 0.1),
         x_layout=layout,
         strides=[stride] * 2,
+        dilations=dilations.tolist(),
         pads=pads.tolist(),
         **_sources(rng, layout, images, sides, channels, step=_one_of(rng, 1, 16)),
         **_ending(rng, images, size, outputs),

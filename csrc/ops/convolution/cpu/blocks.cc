@@ -1,6 +1,7 @@
 #include "ops/convolution/cpu/blocks.h"
 
-#include "cpu/parallel.h"
+#include "cpu/thread_scratch.h"
+#include "cpu/workers.h"
 #include "ops/convolution/cpu/tuning.h"
 
 namespace ortops::convolution::ORTOPS_ISA {
@@ -27,20 +28,21 @@ class Blocks {
     const int64_t count = CeilDiv(rows_.count, block_rows_) * per_row;
     int64_t grain = ItemsPerTask(count, block_rows_ * block_columns_ * (depth_ + kLanes));
     if (rows_.workspace_per_row > 0) grain = RoundUp(grain, per_row);  // Or two tasks would fill the same.
-    ParallelRanges(context, count, grain, [&](int64_t begin, int64_t end) {
-      const Scratch<const float*> table(context, rows_.pointers_per_row * block_rows_);
-      const Scratch<float> floats(context, block_rows_ * (block_columns_ + rows_.workspace_per_row));
-      float* const workspace = floats.data() + block_rows_ * block_columns_;
+    ParallelWorkers(context, count, grain, [&](const Share& share) {
+      const ThreadScratch<const float*> table(context, rows_.pointers_per_row * block_rows_);
+      const ThreadScratch<float> sums(context, block_rows_ * block_columns_);
+      const ThreadScratch<float> workspace(context, block_rows_ * rows_.workspace_per_row);
       std::vector<Segment> shifted;
-      for (int64_t block = begin; block < end; ++block) {
+      int64_t pointed = -1;
+      share.ForEach([&](int64_t block) {
         const int64_t first = block / per_row * block_rows_, count = Lesser(block_rows_, rows_.count - first);
-        if (block == begin || block % per_row == 0)
-          rows_.Point(first, count, block_rows_, table.data(), workspace);
+        if (first != pointed) rows_.Point(first, count, block_rows_, table.data(), workspace.data());
+        pointed = first;
         const int64_t group = block % per_row / blocks_per_group_;
         const Segment* segments = group == 0 ? segments_.data() : SegmentsOf(group, shifted);
-        RunBlock({table.data(), count, segments, 0, {}, floats.data(), block_columns_}, first, group,
+        RunBlock({table.data(), count, segments, 0, {}, sums.data(), block_columns_}, first, group,
                  block % blocks_per_group_ * block_columns_);
-      }
+      });
     });
   }
 
@@ -88,9 +90,10 @@ class Blocks {
         product.next_weights = panels.At(segments[end].weight_row, 0);
       } else {
         const bool wraps = channels.first + channels.count == weights_.groups * weights_.filters;
-        product.next_weights = wraps ? weights_.data() : panels.data + panels.columns * panels.depth;
+        product.next_weights = wraps ? weights_.data() : panels.End();
         const Pixels pixels = rows_.PixelsOf(first_row, product.rows);
-        if (pixels.count == product.rows) results_.Announce(product, pixels, channels.first);
+        product.output = results_.OutputAt(pixels, channels.first);
+        product.residual = results_.ResidualAt(pixels, channels.first);
       }
       Multiply(product);
       begin = end;

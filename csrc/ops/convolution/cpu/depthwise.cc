@@ -1,6 +1,7 @@
 #include "ops/convolution/cpu/depthwise.h"
 
 #include "cpu/parallel.h"
+#include "cpu/thread_scratch.h"
 #include "ops/convolution/cpu/tuning.h"
 
 namespace ortops::convolution::ORTOPS_ISA {
@@ -19,7 +20,21 @@ struct Tile {
   int64_t weights_stride;
   float* sums;
   int64_t sums_stride;
+  int64_t input_row_size;
+  Upcoming output{};
 };
+
+// Asks for the tile's output, and for the input that the tile below will add.
+template <int kPixels, int kStride>
+HWY_INLINE void PrefetchAround(const Tile& tile, int64_t channel) {
+  const float* const* lowest = tile.lines[tile.window.rows.taps - 1] + tile.first_column + 1;
+  Unrolled<kPixels * kStride>([&](int column) {
+    Unrolled<kStride>([&](int row) { Prefetch(lowest[column], (row + 1) * tile.input_row_size + channel); });
+  });
+  const Upcoming& output = tile.output;
+  if (output.data)
+    Unrolled<kPixels>([&](int pixel) { Prefetch(output.data, pixel * output.stride + channel); });
+}
 
 // For a source with at least a vector of channels. Its last vector overlaps the one before.
 template <int kPixels, int kTaps, int kStride>
@@ -30,6 +45,7 @@ HWY_FLATTEN void SumKnownWindow(const Tile& tile) {
     const int64_t channel = Lesser(next, channels - kLanes);
     FloatVector sums[kPixels];
     Unrolled<kPixels>([&](int pixel) { sums[pixel] = hn::Zero(d); });
+    if (next % kLineFloats == 0) PrefetchAround<kPixels, kStride>(tile, next);
     const float* weights = tile.weights + channel;
     for (int64_t row = 0; row < rows; ++row) {
       const float* const* pixels = tile.lines[row] + tile.first_column;
@@ -122,7 +138,7 @@ class RecentLines {
   const Source& source_;
   const Window& window_;
   int64_t length_;
-  Scratch<const float*> pointers_;
+  ThreadScratch<const float*> pointers_;
   std::vector<std::pair<int64_t, int64_t>> held_;
   std::vector<const float* const*> lines_;
 };
@@ -138,17 +154,25 @@ void ConvolveDepthwise(Context& context, const Input& input, const Window& windo
     int64_t channel = 0;
     for (const Source& source : input.maps().sources) {
       const int64_t stride = WholeVectors(source.channels);
-      const Scratch<float> sums(context, kTilePixels * stride);
+      const ThreadScratch<float> sums(context, kTilePixels * stride);
       RecentLines lines(context, input, source, window);
       const TileFunction whole = FunctionFor<kTilePixels>(window.columns, source.channels);
       const TileFunction half = FunctionFor<kTilePixels / 2>(window.columns, source.channels);
-      Tile tile{window,         nullptr,     0,     source.channels, weights.data() + channel,
-                weights.groups, sums.data(), stride};
+      Tile tile{window,
+                nullptr,
+                0,
+                source.channels,
+                weights.data() + channel,
+                weights.groups,
+                sums.data(),
+                stride,
+                source.width * source.all_channels};
       for (int64_t row = begin; row < end; ++row) {
         tile.lines = lines.Under(row / height, row % height);
         for (int64_t x = 0; x < width; x += kTilePixels) {
           const int64_t count = Lesser<int64_t>(kTilePixels, width - x);
           tile.first_column = x * window.columns.stride;
+          tile.output = results.OutputAt({row * width + x, count}, channel);
           (count > kTilePixels / 2 ? whole : half)(tile);
           results.Store(sums.data(), stride, {row * width + x, count}, {channel, source.channels});
         }

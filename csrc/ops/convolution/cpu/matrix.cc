@@ -6,68 +6,80 @@ namespace {
 // Each of a panel's first tiles prefetches this share of the next panel, which may have to come from memory.
 constexpr int kPrefetchingTiles = 4;
 
-HWY_INLINE void PrefetchToL2(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-}
-
 template <int kRows, int kVectors>
 HWY_INLINE void PrefetchTile(const Upcoming& matrix, int64_t row, int64_t column) {
   if (!matrix.data) return;
   Unrolled<kRows>([&](int index) {
-    const auto start = reinterpret_cast<uintptr_t>(matrix.data + (row + index) * matrix.stride + column);
-    for (int at = 0; at < kVectors * kLanes; at += kLineFloats) PrefetchToL2(start + at * sizeof(float));
+    const int64_t first = (row + index) * matrix.stride + column;
+    for (int at = 0; at < kVectors * kLanes; at += kLineFloats) Prefetch(matrix.data, first + at);
   });
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void MultiplyTile(const Product& product, int64_t row, int64_t column, uintptr_t& ahead) {
-  constexpr int kWidth = kVectors * kLanes;
-  constexpr int kBytesAhead = kWidth * sizeof(float) / kPrefetchingTiles;
-  PrefetchTile<kRows, kVectors>(product.output, row, column);
-  PrefetchTile<kRows, kVectors>(product.residual, row, column);
-  FloatVector sums[kRows][kVectors];
-  Unrolled<kRows>([&](int i) { Unrolled<kVectors>([&](int j) { sums[i][j] = hn::Zero(Floats()); }); });
+class Tile {
+ public:
+  static constexpr int kWidth = kVectors * kLanes;
 
-  const float* panel = product.weights.data + column * product.weights.depth;
-  const Segment* const last = product.segments + product.segment_count;
-  for (const Segment* segment = product.segments; segment != last; ++segment) {
+  HWY_INLINE Tile() {
+    ForEachSum([](FloatVector& sum, int, int) { sum = hn::Zero(Floats()); });
+  }
+
+  // Adds the products over one segment. `ahead` is the address to prefetch, and moves on.
+  HWY_INLINE void Add(const float* const* rows, const Segment& segment, const float* panel,
+                      uintptr_t& ahead) {
     const float* left[kRows];
-    Unrolled<kRows>([&](int i) { left[i] = product.table[segment->first_pointer + row + i]; });
-    const float* right = panel + segment->weight_row * kWidth;
-    const int64_t end = segment->offset + segment->length;
+    Unrolled<kRows>([&](int i) { left[i] = rows[segment.first_pointer + i]; });
+    const float* right = panel + segment.weight_row * kWidth;
+    const int64_t end = segment.offset + segment.length;
+    HWY_ASSUME(segment.offset < end);
+    // Unrolled further, GCC shuffles the sums among the registers and spills some.
     HWY_UNROLL(2)
-    for (int64_t at = segment->offset; at < end; ++at, right += kWidth, ahead += kBytesAhead) {
-      PrefetchToL2(ahead);
+    for (int64_t at = segment.offset; at < end; ++at, right += kWidth) {
+      Prefetch(reinterpret_cast<const float*>(ahead), 0);
+      ahead += kWidth * sizeof(float) / kPrefetchingTiles;
       FloatVector weights[kVectors];
       Unrolled<kVectors>([&](int j) { weights[j] = hn::Load(Floats(), right + j * kLanes); });
-      Unrolled<kRows>([&](int i) {
-        const FloatVector value = Splat(left[i][at]);
-        Unrolled<kVectors>([&](int j) { sums[i][j] = hn::MulAdd(value, weights[j], sums[i][j]); });
-      });
+      ForEachSum(
+          [&](FloatVector& sum, int i, int j) { sum = hn::MulAdd(Splat(left[i][at]), weights[j], sum); });
     }
   }
 
-  const int64_t stride = product.sums_stride;
-  float* to = product.sums + row * stride + column;
-  if (product.adds_to_sums) {
-    Unrolled<kRows>([&](int i) {
-      Unrolled<kVectors>(
-          [&](int j) { sums[i][j] = hn::Add(sums[i][j], hn::Load(Floats(), to + i * stride + j * kLanes)); });
-    });
+  HWY_INLINE void Store(float* to, int64_t stride, bool adds) {
+    const auto place = [&](int i, int j) { return to + i * stride + j * kLanes; };
+    if (adds)
+      ForEachSum(
+          [&](FloatVector& sum, int i, int j) { sum = hn::Add(sum, hn::Load(Floats(), place(i, j))); });
+    ForEachSum([&](FloatVector& sum, int i, int j) { hn::Store(sum, Floats(), place(i, j)); });
   }
-  Unrolled<kRows>([&](int i) {
-    Unrolled<kVectors>([&](int j) { hn::Store(sums[i][j], Floats(), to + i * stride + j * kLanes); });
-  });
-}
+
+ private:
+  template <class Visit>
+  HWY_INLINE void ForEachSum(const Visit& visit) {
+    Unrolled<kRows>([&](int i) { Unrolled<kVectors>([&](int j) { visit(sums_[i][j], i, j); }); });
+  }
+
+  FloatVector sums_[kRows][kVectors];
+};
 
 // The tiles of kRows rows from `begin` to `end`, in one panel.
 template <int kRows, int kVectors>
 HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const Product& product, int64_t begin, int64_t end,
                                             int64_t column, const float* next_panel) {
+  // Copies, because the compiler must assume that a stored vector changes `product`.
+  const float* const* const table = product.table;
+  const float* const panel = product.weights.data + column * product.weights.depth;
+  const Segment *const first = product.segments, *const last = first + product.segment_count;
+  const int64_t stride = product.sums_stride;
+  float* sums = product.sums + begin * stride + column;
   uintptr_t ahead = 0;
-  for (int64_t row = begin, tile = 0; row < end; row += kRows, ++tile) {
-    if (tile % kPrefetchingTiles == 0) ahead = reinterpret_cast<uintptr_t>(next_panel);
-    MultiplyTile<kRows, kVectors>(product, row, column, ahead);
+  for (int64_t row = begin, index = 0; row < end; row += kRows, sums += kRows * stride, ++index) {
+    if (index % kPrefetchingTiles == 0) ahead = reinterpret_cast<uintptr_t>(next_panel);
+    PrefetchTile<kRows, kVectors>(product.output, row, column);
+    PrefetchTile<kRows, kVectors>(product.residual, row, column);
+    Tile<kRows, kVectors> tile;
+    for (const Segment* segment = first; segment != last; ++segment)
+      tile.Add(table + row, *segment, panel, ahead);
+    tile.Store(sums, stride, product.adds_to_sums);
   }
 }
 

@@ -18,6 +18,12 @@ constexpr int64_t kLineFloats = 16;  // in a cache line
 
 inline int64_t WholeVectors(int64_t count) { return RoundUp<int64_t>(count, kLanes); }
 
+// Asks for `from[offset]`, which need not exist, to be brought into L2.
+HWY_INLINE void Prefetch(const float* from, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from) + offset * sizeof(float)), 0,
+                     2);
+}
+
 // A matrix cut into panels of kPanelWidth columns, each stored row by row. The last may be narrower.
 struct Panels {
   const float* data;
@@ -26,11 +32,12 @@ struct Panels {
 
   int64_t WidthAt(int64_t column) const { return Lesser(kPanelWidth, columns - column); }
   const float* At(int64_t row, int64_t column) const { return data + column * depth + row * WidthAt(column); }
+  const float* End() const { return data + columns * depth; }
   Panels Columns(int64_t first, int64_t count) const { return {data + first * depth, depth, count}; }
 };
 
 // A stretch of each left-hand row: for row i, `length` numbers from `table[first_pointer + i] + offset` on.
-// They meet the weights' rows from `weight_row` on.
+// They meet the weights' rows from `weight_row` on. No segment is empty.
 struct Segment {
   int64_t first_pointer, offset, length, weight_row;
 };

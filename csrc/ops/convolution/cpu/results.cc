@@ -7,6 +7,7 @@ namespace {
 
 // A resized residual is gathered in pieces of at most this many pixels and channels.
 constexpr int64_t kPiecePixels = 16, kPieceChannels = 128;
+constexpr int64_t kNarrowPixels = 96;
 
 // In float32, because that is how ONNX Runtime's Resize finds it.
 int64_t Nearest(int64_t position, int64_t size, int64_t source_size) {
@@ -17,14 +18,12 @@ int64_t Nearest(int64_t position, int64_t size, int64_t source_size) {
 }  // namespace
 
 void Results::Store(float* sums, int64_t stride, Pixels pixels, Channels channels) const {
-  if (!resizes()) {
-    Upcoming residual;
-    if (residual_) {
-      residual = {residual_ + pixels.first * residual_stride_ + channels.first,
-                  pixels.step * residual_stride_};
-    }
-    return StoreRun(sums, stride, pixels, channels, residual);
+  if (!residual_ && channels.count <= kLanes / 4) {
+    for (int64_t at = 0; at < channels.count; ++at)
+      StoreNarrow(sums + at, stride, pixels, channels.first + at);
+    return;
   }
+  if (!resizes()) return StoreRun(sums, stride, pixels, channels, ResidualAt(pixels, channels.first));
   HWY_ALIGN float gathered[kPiecePixels * kPieceChannels];
   for (int64_t pixel = 0; pixel < pixels.count; pixel += kPiecePixels) {
     const Pixels run{pixels.first + pixel * pixels.step, Lesser(kPiecePixels, pixels.count - pixel),
@@ -34,14 +33,6 @@ void Results::Store(float* sums, int64_t stride, Pixels pixels, Channels channel
       ResizeResidual(run, part, gathered);
       StoreRun(sums + pixel * stride + channel, stride, run, part, {gathered, kPieceChannels});
     }
-  }
-}
-
-void Results::Announce(Product& product, Pixels pixels, int64_t channel) const {
-  if (!channels_first_) product.output = {y_ + pixels.first * channels_ + channel, pixels.step * channels_};
-  if (residual_ && !resizes()) {
-    product.residual = {residual_ + pixels.first * residual_stride_ + channel,
-                        pixels.step * residual_stride_};
   }
 }
 
@@ -76,6 +67,29 @@ HWY_FLATTEN void Results::StoreRun(float* sums, int64_t stride, Pixels pixels, C
     }
   });
   if (channels_first_) StorePlanes(sums, stride, pixels, channels);
+}
+
+// One channel, with vectors across the pixels, for results whose channels would leave most lanes empty.
+HWY_FLATTEN void Results::StoreNarrow(const float* sums, int64_t stride, Pixels pixels,
+                                      int64_t channel) const {
+  const FloatVector bias = Splat(bias_ ? bias_[channel] : 0);
+  for (int64_t done = 0; done < pixels.count; done += kNarrowPixels) {
+    const Pixels run{pixels.first + done * pixels.step, Lesser(kNarrowPixels, pixels.count - done),
+                     pixels.step};
+    HWY_ALIGN float values[kNarrowPixels] = {};
+    for (int64_t at = 0; at < run.count; ++at) values[at] = sums[(done + at) * stride];
+    activation_.Dispatch([&](auto activate) {
+      for (int64_t at = 0; at < run.count; at += kLanes) {
+        hn::Store(activate(hn::Add(hn::Load(Floats(), values + at), bias)), Floats(), values + at);
+      }
+    });
+    if (channels_first_) {
+      StorePlanes(values, 1, run, {channel, 1});
+    } else {
+      for (int64_t at = 0; at < run.count; ++at)
+        y_[(run.first + at * run.step) * channels_ + channel] = values[at];
+    }
+  }
 }
 
 HWY_NOINLINE void Results::StorePlanes(const float* values, int64_t stride, Pixels pixels,

@@ -38,8 +38,16 @@ class Results {
   // up to a whole vector and is overwritten.
   void Store(float* sums, int64_t stride, Pixels pixels, Channels channels) const;
 
-  // Tells a product where `Store` will then write and read.
-  void Announce(Product& product, Pixels pixels, int64_t channel) const;
+  // Where `Store` will write these pixels and read their residual, for prefetching. Null unless they are
+  // rows.
+  Upcoming OutputAt(Pixels pixels, int64_t channel) const {
+    if (channels_first_) return {};
+    return {y_ + pixels.first * channels_ + channel, pixels.step * channels_};
+  }
+  Upcoming ResidualAt(Pixels pixels, int64_t channel) const {
+    if (!residual_ || resizes()) return {};
+    return {residual_ + pixels.first * residual_stride_ + channel, pixels.step * residual_stride_};
+  }
 
  private:
   template <class Op>
@@ -57,6 +65,7 @@ class Results {
   bool resizes() const { return residual_height_ != height_ || residual_width_ != width_; }
   void ResizeResidual(Pixels pixels, Channels channels, float* to) const;
   void StoreRun(float* sums, int64_t stride, Pixels pixels, Channels channels, Upcoming residual) const;
+  void StoreNarrow(const float* sums, int64_t stride, Pixels pixels, int64_t channel) const;
   void StorePlanes(const float* values, int64_t stride, Pixels pixels, Channels channels) const;
 
   float* y_;

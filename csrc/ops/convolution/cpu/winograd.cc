@@ -1,243 +1,196 @@
-// Transformed weights are four to seven times as large as the plain ones, so no session keeps them. A run
-// transforms the smaller side of the product, weights or input, once for all tasks. Each task transforms its
-// own part of the larger side just before it needs it.
+// Transformed weights are four to seven times as large as the plain ones, so no session keeps them: each run
+// makes them again. That costs less than reading them from memory would.
 #include "ops/convolution/cpu/winograd.h"
 
-#include "cpu/parallel.h"
+#include "cpu/thread_scratch.h"
+#include "cpu/workers.h"
+#include "ops/convolution/cpu/tiling.h"
 #include "ops/convolution/cpu/tuning.h"
 
 namespace ortops::convolution::ORTOPS_ISA {
 namespace {
 
-constexpr int64_t kTilesPerRun = 4;  // Neighbours in a row of tiles, which are transformed together.
-
-// Consecutive tiles, counted through all images.
-struct Tiles {
-  int64_t first, count;
-};
-
-// A matrix for each element of a tile, with a row for each tile.
-struct Matrices {
-  // The added line spreads the elements of one tile over the cache's sets.
-  static int64_t StrideFor(int64_t tiles, int64_t width) {
-    return RoundUp(tiles * width, 2 * kLineFloats) + kLineFloats;
-  }
-
-  float* data;
-  int64_t width, stride;
-};
+// Left between transformed weights that are written side by side, so that they fall into different cache
+// sets.
+constexpr int64_t kSpareRows = 8;
 
 class Winograd {
  public:
   Winograd(const Scheme& scheme, const Input& input, const Window& window, const PackedWeights& weights,
            const Results& results)
       : scheme_(scheme),
-        input_(input),
-        window_(window),
+        tiling_(scheme, input, window, results),
         plain_(weights.Group(0)),
-        results_(results),
         channels_(weights.channels),
         filters_(weights.filters),
         elements_(scheme.elements * scheme.elements),
-        down_(CeilDiv<int64_t>(window.rows.outputs, scheme.outputs)),
-        across_(CeilDiv<int64_t>(window.columns.outputs, scheme.outputs)),
-        tiles_(input.maps().images * down_ * across_),
+        side_(scheme.weights()),
+        tiles_(input.maps().images * TilesPerImage(scheme, window)),
         depth_(WholeVectors(CeilDiv(channels_, CeilDiv(channels_, scheme.most_depth)))),
         slices_(CeilDiv(channels_, depth_)) {}
 
-  void Run(Context& context) const { tiles_ < filters_ ? RunByFilters(context) : RunByTiles(context); }
+  void Run(Context& context) const {
+    tiles_ <= Greater(filters_, kFewTiles) ? RunByPanels(context) : RunByBlocks(context);
+  }
 
  private:
-  // For many tiles: a task takes a block of them through all filters.
-  void RunByTiles(Context& context) const {
-    const int64_t side = scheme_.weights();
-    const Scratch<float> memory(context, side * side * channels_ * plain_.columns);
-    const Panels weights{memory.data(), side * side * channels_, plain_.columns};
-    const int64_t panels = CeilDiv(plain_.columns, kPanelWidth);
-    const int64_t work = side * side * channels_ * kPanelWidth * kWeightElementCost;
-    ParallelRanges(context, panels, ItemsPerTask(panels, work), [&](int64_t begin, int64_t end) {
-      for (int64_t column = begin * kPanelWidth; column < end * kPanelWidth; column += kPanelWidth) {
-        for (int64_t slice = 0; slice < slices_; ++slice) {
-          for (int row = 0; row < side; ++row) {
-            const int64_t first_row = slice * depth_ * side * side + row * side * DepthOf(slice);
-            TransformWeights(column, slice, row, const_cast<float*>(weights.At(first_row, column)));
-          }
-        }
-      }
-    });
-
-    const int64_t most = TilesPerBlock(elements_ * channels_);
-    const int64_t block = RoundUp<int64_t>(CeilDiv(tiles_, CeilDiv(tiles_, most)), kTileRows);
-    const int64_t blocks = CeilDiv(tiles_, block), width = Lesser(kWinogradColumns, plain_.columns);
-    const int64_t grain = ItemsPerTask(blocks, block * elements_ * channels_ * plain_.columns);
-    ParallelRanges(context, tiles_, grain * block, [&](int64_t begin, int64_t end) {
-      const Workspace inputs(context, elements_ * slices_, block, depth_),
-          sums(context, elements_, block, width);
-      const Scratch<const float*> table(context, block);
-      PointAtRows(inputs, block, table.data());
-      for (int64_t first = begin; first < end; first += block) {
-        const Tiles tiles{first, Lesser(block, end - first)};
-        TransformInput(tiles, inputs);
-        for (int64_t column = 0; column < plain_.columns; column += width) {
-          MultiplyBlock(table.data(), tiles.count, inputs, weights, column, sums);
-          TransformOutput(tiles, sums, {column, Lesser(width, filters_ - column)});
-        }
-      }
-    });
-  }
-
-  void MultiplyBlock(const float* const* table, int64_t tiles, const Matrices& inputs, const Panels& all,
-                     int64_t column, const Matrices& sums) const {
-    const Panels weights = all.Columns(column, Lesser(sums.width, all.columns - column));
-    const int side = scheme_.weights();
-    for (int64_t slice = 0; slice < slices_; ++slice) {
-      const int64_t depth = DepthOf(slice);
-      for (int y = 0; y < scheme_.elements; ++y) {
-        for (int x = 0; x < scheme_.elements; ++x) {
-          const int weight = Lesser(y, side - 1) * side + Lesser(x, side - 1),
-                    element = y * scheme_.elements + x;
-          const int64_t row = slice * depth_ * side * side + weight * depth;
-          const Segment segment{0, (slice * elements_ + element) * inputs.stride, depth, row};
-          const float* next = row + depth < weights.depth ? weights.At(row + depth, 0)
-                                                          : weights.data + weights.depth * weights.columns;
-          Multiply({table, tiles, &segment, 1, weights, sums.data + element * sums.stride, sums.width,
-                    slice > 0, next});
-        }
-      }
+  // What one thread needs for a block of tiles.
+  class Workspace {
+   public:
+    Workspace(Context& context, const Winograd& layer, int64_t tiles, int64_t columns)
+        : inputs{nullptr, layer.depth_, StrideFor(tiles * layer.depth_)},
+          sums{nullptr, columns, StrideFor(tiles * columns)},
+          floats_(context, layer.elements_ * (sums.stride + layer.slices_ * inputs.stride)),
+          table_(context, tiles) {
+      sums.data = floats_.data();
+      inputs.data = sums.data + layer.elements_ * sums.stride;
+      for (int64_t tile = 0; tile < tiles; ++tile) table_.data()[tile] = inputs.data + tile * inputs.width;
     }
-  }
+    const float* const* table() const { return table_.data(); }
 
-  // For few tiles: a task takes a panel of filters through all of them.
-  void RunByFilters(Context& context) const {
-    const Workspace inputs(context, elements_ * slices_, tiles_, depth_);
-    const int64_t tile_work = elements_ * channels_ * kInputElementCost;
-    ParallelRanges(context, tiles_, ItemsPerTask(tiles_, tile_work), [&](int64_t begin, int64_t end) {
-      TransformInput({begin, end - begin}, {inputs.data + begin * depth_, depth_, inputs.stride});
-    });
-    const Scratch<const float*> table(context, tiles_);
-    PointAtRows(inputs, tiles_, table.data());
+    Matrices inputs, sums;
+    Tiles tiles{-1, 0};  // Those that `inputs` holds.
 
-    const int64_t panels = CeilDiv(plain_.columns, kPanelWidth);
-    const int64_t grain = ItemsPerTask(panels, tiles_ * elements_ * channels_ * kPanelWidth);
-    ParallelRanges(context, panels, grain, [&](int64_t begin, int64_t end) {
-      const Workspace sums(context, elements_, tiles_, kPanelWidth);
-      const Scratch<float> weights(context, scheme_.weights() * depth_ * kPanelWidth);
-      for (int64_t column = begin * kPanelWidth; column < end * kPanelWidth; column += kPanelWidth) {
-        for (int64_t slice = 0; slice < slices_; ++slice) {
-          MultiplySlice(table.data(), inputs, column, slice, weights.data(), sums);
-        }
-        TransformOutput({0, tiles_}, sums, {column, Lesser(kPanelWidth, filters_ - column)});
-      }
-    });
-  }
+   private:
+    // The added line spreads the elements of one tile over the cache's sets.
+    static int64_t StrideFor(int64_t floats) { return RoundUp(floats, 2 * kLineFloats) + kLineFloats; }
 
-  void MultiplySlice(const float* const* table, const Matrices& inputs, int64_t column, int64_t slice,
-                     float* row, const Matrices& sums) const {
-    const int side = scheme_.weights();
-    const int64_t depth = DepthOf(slice), next_slice = (slice + 1) % slices_;
-    const int64_t next_column =
-        next_slice == 0 && column + kPanelWidth < plain_.columns ? column + kPanelWidth : column;
-    const Panels weights{row, side * depth, plain_.WidthAt(column)};
-    for (int y = 0; y < scheme_.elements; ++y) {
-      if (y < side) TransformWeights(column, slice, y, row);
-      for (int x = 0; x < scheme_.elements; ++x) {
-        const int element = y * scheme_.elements + x;
-        const Segment segment{0, (slice * elements_ + element) * inputs.stride, depth,
-                              Lesser(x, side - 1) * depth};
-        // The products prefetch the nine taps that are transformed next.
-        const float* next = plain_.At(element * 9 / elements_ * channels_ + next_slice * depth_, next_column);
-        Multiply({table, tiles_, &segment, 1, weights, sums.data + element * sums.stride, sums.width,
-                  slice > 0, next});
-      }
-    }
-  }
-
-  void TransformWeights(int64_t column, int64_t slice, int row, float* to) const {
-    const int64_t width = plain_.WidthAt(column), count = DepthOf(slice) * width;
-    scheme_.transform_weights(plain_.At(slice * depth_, column), channels_ * width, row, count, to, count);
-  }
-
-  void TransformInput(Tiles tiles, const Matrices& to) const {
-    const float* pixels[kMostTileInputs * kMostTileInputs * kTilesPerRun];
-    const int64_t step = scheme_.outputs * scheme_.stride;
-    ForEachRun(tiles, [&](int64_t image, int64_t y, int64_t x, Tiles run) {
-      const int64_t length = (run.count - 1) * step + scheme_.inputs;
-      Line line{image, y * scheme_.stride - window_.rows.pad, x * scheme_.stride - window_.columns.pad, 1,
-                length};
-      int64_t first_channel = 0;
-      for (const Source& source : input_.maps().sources) {
-        for (int row = 0; row < scheme_.inputs; ++row) {
-          input_.Point(source, {line.image, line.y + row, line.x, 1, length}, pixels + row * length);
-        }
-        for (int64_t tile = 0; tile < run.count; ++tile) {
-          for (int64_t done = 0, count = 0; done < source.channels; done += count) {
-            const int64_t slice = (first_channel + done) / depth_, within = (first_channel + done) % depth_;
-            count = Lesser(source.channels - done, depth_ - within);
-            float* row = to.data + slice * elements_ * to.stride + (run.first + tile) * depth_ + within;
-            scheme_.transform_input(pixels + tile * step, length, done, count, row, to.stride);
-          }
-        }
-        first_channel += source.channels;
-      }
-    });
-  }
-
-  void TransformOutput(Tiles tiles, const Matrices& sums, Channels channels) const {
-    HWY_ALIGN float pixels[kMostTileOutputs * kMostTileOutputs * kTilesPerRun * kWinogradColumns];
-    const int64_t side = scheme_.outputs, width = WholeVectors(channels.count);
-    const int64_t rows = window_.rows.outputs, columns = window_.columns.outputs;
-    ForEachRun(tiles, [&](int64_t image, int64_t y, int64_t x, Tiles run) {
-      const int64_t row_stride = run.count * side * width;
-      for (int64_t tile = 0; tile < run.count; ++tile) {
-        scheme_.transform_output(sums.data + (run.first + tile) * sums.width, sums.stride, width,
-                                 pixels + tile * side * width, row_stride);
-      }
-      for (int64_t row = 0; row < Lesser(side, rows - y); ++row) {
-        const Pixels stored{(image * rows + y + row) * columns + x, Lesser(run.count * side, columns - x)};
-        results_.Store(pixels + row * row_stride, width, stored, channels);
-      }
-    });
-  }
-
-  // Calls visit(image, y, x, run) with the first output of each run, whose tiles count from `tiles.first`.
-  template <class Visit>
-  void ForEachRun(Tiles tiles, const Visit& visit) const {
-    for (int64_t done = 0, count = 0; done < tiles.count; done += count) {
-      const int64_t line = (tiles.first + done) / across_, x = (tiles.first + done) % across_;
-      count = std::min({kTilesPerRun, tiles.count - done, across_ - x});
-      visit(line / down_, line % down_ * scheme_.outputs, x * scheme_.outputs, Tiles{done, count});
-    }
-  }
-
-  int64_t DepthOf(int64_t slice) const { return Lesser(depth_, channels_ - slice * depth_); }
-
-  static void PointAtRows(const Matrices& matrices, int64_t rows, const float** table) {
-    for (int64_t row = 0; row < rows; ++row) table[row] = matrices.data + row * matrices.width;
-  }
-
-  struct Workspace : Matrices {
-    Workspace(Context& context, int64_t count, int64_t tiles, int64_t width)
-        : Matrices{nullptr, width, StrideFor(tiles, width)}, memory(context, count * stride) {
-      data = memory.data();
-    }
-    Scratch<float> memory;
+    ThreadScratch<float> floats_;
+    ThreadScratch<const float*> table_;
   };
 
+  // For many tiles: all weights are transformed first, and each block of tiles goes through them.
+  void RunByBlocks(Context& context) const {
+    const int64_t depth = side_ * side_ * channels_, size = depth * plain_.columns, panels = PanelCount();
+    const bool is_shared = size > kPrivateWeightFloats;
+    const ThreadScratch<float> shared(context, is_shared ? size : 0);
+    if (is_shared) ParallelFor(context, panels, [&](int64_t panel) { TransformPanel(panel, shared.data()); });
+
+    const int64_t block = EvenBlock(TilesPerBlock(elements_ * channels_)), blocks = CeilDiv(tiles_, block);
+    const int64_t width = Lesser(Tiling::kMostChannels, plain_.columns);
+    ParallelWorkers(context, blocks, ItemsPerTask(blocks, block * size), [&](const Share& share) {
+      const ThreadScratch<float> own(context, is_shared ? 0 : size);
+      for (int64_t panel = 0; panel < panels && !is_shared; ++panel) TransformPanel(panel, own.data());
+      const Panels weights{is_shared ? shared.data() : own.data(), depth, plain_.columns};
+      Workspace space(context, *this, block, width);
+      share.ForEach([&](int64_t index) {
+        Load(index, block, space);
+        for (int64_t column = 0; column < plain_.columns; column += width) {
+          MultiplyBlock(space, weights.Columns(column, Lesser(width, plain_.columns - column)));
+          tiling_.TransformOutput(space.tiles, space.sums, {column, Lesser(width, filters_ - column)});
+        }
+      });
+    });
+  }
+
+  void MultiplyBlock(const Workspace& space, const Panels& weights) const {
+    for (int64_t slice = 0; slice < slices_; ++slice) {
+      for (int y = 0; y < scheme_.elements; ++y) {
+        for (int x = 0; x < scheme_.elements; ++x) {
+          const int64_t row =
+              RowOfWeights(slice, Lesser<int64_t>(y, side_ - 1), Lesser<int64_t>(x, side_ - 1));
+          const int64_t next = row + DepthOf(slice);
+          MultiplyElement(space, {slice, y, x}, weights, row,
+                          next < weights.depth ? weights.At(next, 0) : weights.End());
+        }
+      }
+    }
+  }
+
+  // For few tiles: each panel of filters is transformed a row of elements at a time, and used at once. Every
+  // thread transforms the input for itself, which is quicker than fetching it from another core's cache.
+  void RunByPanels(Context& context) const {
+    const int64_t block = EvenBlock(kMostTilesAtOnce), panels = PanelCount();
+    const int64_t count = CeilDiv(tiles_, block) * panels;
+    const int64_t grain = ItemsPerTask(count, block * elements_ * channels_ * kPanelWidth);
+    ParallelWorkers(context, count, grain, [&](const Share& share) {
+      Workspace space(context, *this, block, kPanelWidth);
+      const ThreadScratch<float> row(context, side_ * (depth_ + kSpareRows) * kPanelWidth);
+      share.ForEach([&](int64_t item) {
+        const int64_t column = item % panels * kPanelWidth;
+        Load(item / panels, block, space);
+        for (int64_t slice = 0; slice < slices_; ++slice) MultiplySlice(space, column, slice, row.data());
+        tiling_.TransformOutput(space.tiles, space.sums, {column, Lesser(kPanelWidth, filters_ - column)});
+      });
+    });
+  }
+
+  void MultiplySlice(const Workspace& space, int64_t column, int64_t slice, float* row) const {
+    const int64_t depth = DepthOf(slice) + kSpareRows, next_slice = (slice + 1) % slices_;
+    const int64_t next_column =
+        next_slice > 0 ? column : (column / kPanelWidth + 1) % PanelCount() * kPanelWidth;
+    const Panels weights{row, side_ * depth, plain_.WidthAt(column)};
+    for (int y = 0; y < scheme_.elements; ++y) {
+      if (y < side_) TransformWeights(column, slice, y, row, depth);
+      // The products prefetch the nine taps that are transformed next.
+      for (int x = 0; x < scheme_.elements; ++x) {
+        const int64_t tap = (y * scheme_.elements + x) % 9;
+        MultiplyElement(space, {slice, y, x}, weights, Lesser<int64_t>(x, side_ - 1) * depth,
+                        plain_.At(tap * channels_ + next_slice * depth_, next_column));
+      }
+    }
+  }
+
+  struct Step {
+    int64_t slice, y, x;
+  };
+
+  void MultiplyElement(const Workspace& space, const Step& step, const Panels& weights, int64_t weight_row,
+                       const float* next_weights) const {
+    const int64_t element = step.y * scheme_.elements + step.x;
+    const Segment segment{0, (step.slice * elements_ + element) * space.inputs.stride, DepthOf(step.slice),
+                          weight_row};
+    Multiply({space.table(), space.tiles.count, &segment, 1, weights,
+              space.sums.data + element * space.sums.stride, space.sums.width, step.slice > 0, next_weights});
+  }
+
+  // Transforms a block's input, unless the workspace has it.
+  void Load(int64_t index, int64_t block, Workspace& space) const {
+    const int64_t first = index * block;
+    if (space.tiles.first == first) return;
+    space.tiles = {first, Lesser(block, tiles_ - first)};
+    tiling_.TransformInput(space.tiles, space.inputs);
+  }
+
+  // Transforms a panel into its place among all the transformed weights.
+  void TransformPanel(int64_t panel, float* all) const {
+    const int64_t column = panel * kPanelWidth;
+    float* const to = all + column * side_ * side_ * channels_;
+    for (int64_t slice = 0; slice < slices_; ++slice) {
+      for (int y = 0; y < side_; ++y) {
+        TransformWeights(column, slice, y, to + RowOfWeights(slice, y, 0) * plain_.WidthAt(column),
+                         DepthOf(slice));
+      }
+    }
+  }
+
+  void TransformWeights(int64_t column, int64_t slice, int y, float* to, int64_t rows_apart) const {
+    const int64_t width = plain_.WidthAt(column), count = DepthOf(slice) * width;
+    scheme_.transform_weights(plain_.At(slice * depth_, column), channels_ * width, y, count, to,
+                              rows_apart * width);
+  }
+
+  int64_t RowOfWeights(int64_t slice, int64_t y, int64_t x) const {
+    return slice * depth_ * side_ * side_ + (y * side_ + x) * DepthOf(slice);
+  }
+  int64_t DepthOf(int64_t slice) const { return Lesser(depth_, channels_ - slice * depth_); }
+  int64_t PanelCount() const { return CeilDiv(plain_.columns, kPanelWidth); }
+  int64_t EvenBlock(int64_t most) const {
+    return RoundUp<int64_t>(CeilDiv(tiles_, CeilDiv(tiles_, most)), kTileRows);
+  }
+
   const Scheme& scheme_;
-  const Input& input_;
-  const Window& window_;
+  const Tiling tiling_;
   const Panels plain_;
-  const Results& results_;
   const int64_t channels_, filters_, elements_;
-  const int64_t down_, across_, tiles_;
+  const int64_t side_;  // Of the square of transformed weights.
+  const int64_t tiles_;
   const int64_t depth_, slices_;  // The channels are cut into slices of this depth.
 };
 
 // In multiplications of single numbers.
 double CostOf(const Scheme& scheme, const Geometry& geometry, const PackedWeights& weights) {
-  const auto tiles_along = [&](const Axis& axis) { return CeilDiv<int64_t>(axis.outputs, scheme.outputs); };
-  const double tiles =
-      geometry.input.images * tiles_along(geometry.window.rows) * tiles_along(geometry.window.columns);
+  const double tiles = geometry.input.images * TilesPerImage(scheme, geometry.window);
   const double channels = weights.channels, filters = WholeVectors(weights.filters);
   const double products = CeilDiv(weights.channels, scheme.most_depth);
   const double per_element = (channels + kProductCost * products + kOutputElementCost) * filters +
@@ -257,7 +210,7 @@ const Scheme* ChooseScheme(const Geometry& geometry, const PackedWeights& weight
   for (int index = 0; index < kSchemeCount; ++index) {
     const Scheme& scheme = SchemeAt(index);
     const auto fits = [&](const Axis& axis) {
-      return axis.taps == 3 && axis.dilation == 1 && axis.stride == scheme.stride;
+      return axis.taps == 3 && axis.stride == scheme.stride && (axis.dilation == 1 || axis.stride == 1);
     };
     if (!fits(window.rows) || !fits(window.columns)) continue;
     if (const double cost = CostOf(scheme, geometry, weights); cost < least) {

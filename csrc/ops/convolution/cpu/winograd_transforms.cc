@@ -164,16 +164,27 @@ HWY_FLATTEN void TransformWeights(const float* taps, int64_t tap_stride, int row
                   [&](int index, FloatVector value) { factors[tap][index] = value; });
   });
   const FloatVector top = factors[0][row], middle = factors[1][row], bottom = factors[2][row];
-  for (int64_t at = 0; at < count; at += kLanes) {
-    FloatVector halfway[3];
+  const auto transform = [&](int64_t first, auto vectors) {
+    FloatVector halfway[vectors][3];
     Unrolled<3>([&](int x) {
-      const auto tap = [&](int y) { return hn::Load(Floats(), taps + (3 * y + x) * tap_stride + at); };
-      halfway[x] = hn::MulAdd(tap(2), bottom, hn::MulAdd(tap(1), middle, hn::Mul(tap(0), top)));
+      Unrolled<vectors>([&](int index) {
+        const float* from = taps + first + index * kLanes;
+        const auto tap = [&](int y) { return hn::Load(Floats(), from + (3 * y + x) * tap_stride); };
+        halfway[index][x] = hn::MulAdd(tap(2), bottom, hn::MulAdd(tap(1), middle, hn::Mul(tap(0), top)));
+      });
     });
-    Axis::Weights(
-        [&](int x) { return halfway[x]; },
-        [&](int x, FloatVector value) { hn::Store(value, Floats(), to + x * element_stride + at); });
-  }
+    Unrolled<vectors>([&](int index) {
+      float* const column = to + first + index * kLanes;
+      Axis::Weights(
+          [&](int x) { return halfway[index][x]; },
+          [&](int x, FloatVector value) { hn::Store(value, Floats(), column + x * element_stride); });
+    });
+  };
+  // The taps compete for the same cache sets, so each cache line is used up at once.
+  int64_t at = 0;
+  for (; at + kLineFloats <= count; at += kLineFloats)
+    transform(at, std::integral_constant<int, kLineFloats / kLanes>());
+  for (; at < count; at += kLanes) transform(at, std::integral_constant<int, 1>());
 }
 
 template <class Axis>
