@@ -32,6 +32,7 @@ constexpr int kMultiprocessors = 2;  // So few that small tensors make kernels l
 // Never destroyed, since sessions may outlive this library's statics.
 auto& mutex = *new std::recursive_mutex;
 auto& allocations = *new std::map<const char*, size_t>;
+int open_captures = 0;
 
 bool IsOnDevice(const void* pointer) {
   auto next = allocations.upper_bound(static_cast<const char*>(pointer));
@@ -129,11 +130,15 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  if (stream->capture) Fault("a capture began within another");
+  ++open_captures;
   stream->capture = new CUgraph_st;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  if (!stream->capture) Fault("ending a capture that never began");
+  --open_captures;
   *graph = std::exchange(stream->capture, nullptr);
   return cudaSuccess;
 }
@@ -154,4 +159,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return cudaGraphDestroy(executable); }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  if (open_captures > 0) Fault("a graph was destroyed during a capture");
+  return cudaGraphDestroy(executable);
+}

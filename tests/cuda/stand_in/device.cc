@@ -54,11 +54,15 @@ cudaError_t StandInCopy(void* to, bool to_device, const void* from, bool from_de
   return Wait();
 }
 
-cudaError_t StandInBeginCapture() { return cudaStreamBeginCapture(Stream(), cudaStreamCaptureModeGlobal); }
-
-cudaError_t StandInEndCapture() {
+// The last graph goes first: destroying it during a capture would spoil that capture.
+cudaError_t StandInBeginCapture() {
+  if (const cudaError_t error = Wait()) return error;
   if (captured) cudaGraphExecDestroy(captured);
   captured = nullptr;
+  return cudaStreamBeginCapture(Stream(), cudaStreamCaptureModeGlobal);
+}
+
+cudaError_t StandInEndCapture() {
   cudaGraph_t graph = nullptr;
   if (const cudaError_t error = cudaStreamEndCapture(Stream(), &graph)) return error;
   const cudaError_t error = cudaGraphInstantiateWithFlags(&captured, graph, 0);
