@@ -14,7 +14,7 @@ from ortops.graph.editing import Edit, Editor
 from ortops.graph.opsets import NeedsOpset
 from ortops.graph.protos import all_nodes
 from ortops.graph.values import UNKNOWN_DTYPE, Type, Value
-from ortops.lowering import attention, convolution, detection, nhwc, quantization, roi, tensor
+from ortops.lowering import attention, convolution, detection, nhwc, padded, quantization, roi, tensor
 from ortops.lowering.base import LOWERINGS, describe
 from ortops.ops.fields import TensorSpec
 from ortops.shapes import write_shapes

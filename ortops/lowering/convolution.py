@@ -40,6 +40,14 @@ def _fused(g: Builder, op: Any, sums: Value, residual: Value | None) -> Value:
     return activated(g, op, sums) + residual if op.residual_last else activated(g, op, sums + residual)
 
 
+@lowers(ops.BiasActivation)
+def _bias_activation(
+    g: Builder, op: ops.BiasActivation, x: Value, bias: Value | None, residual: Value | None
+) -> Outputs:
+    """It lowers to a node for each step."""
+    return [_fused(g, op, x if bias is None else x + bias, residual)]
+
+
 def _nearest(g: Builder, x: Value, scales: Any = None, sizes: Value | None = None) -> Value:
     modes = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     shape = [*x.shape[:2], None, None]

@@ -4,7 +4,18 @@
 """
 
 from ortops.ops.convolution import FusedLinear, NhwcConv2d, NhwcConvTranspose, NhwcDeformConv
-from ortops.ops.detection import DeformableAttention, GenerateProposals, GreedyNms, MatrixNms, MultiClassNms
+from ortops.ops.detection import (
+    DeformableAttention,
+    GenerateProposals,
+    GreedyNms,
+    MatrixNms,
+    MultiClassNms,
+    PaddedGenerateProposals,
+    PaddedGreedyNms,
+    PaddedMatrixNms,
+    PaddedMultiClassNms,
+)
+from ortops.ops.elementwise import BiasActivation
 from ortops.ops.nhwc import NhwcElementwise, NhwcPool, NhwcResize
 from ortops.ops.operator import DOMAIN, OPERATORS, VERSION, Operator, parse, suppression_of, version_for
 from ortops.ops.quantization import AbsMaxDequantize, AbsMaxQuantize

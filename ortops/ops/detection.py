@@ -1,7 +1,7 @@
 """Operators that choose among boxes, and the attention of DETR-style detectors."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from ortops.ops.fields import (
     COORDINATE,
@@ -22,6 +22,10 @@ _FEW_SCORES = "fewer than 2^31 scores for each image"
 
 _DETECTIONS = "Rows `(label, score, x1, y1, x2, y2)`, image after image."
 _COUNTS = "How many rows belong to each image."
+
+MOST_PADDED_ROWS = 1 << 20
+_PADDED_DETECTIONS = "Rows `(label, score, x1, y1, x2, y2)`. Padding has the label -1, and zeros."
+_PADDED_INDEX = "Each row's box in `boxes.reshape(-1, 4)`, or -1."
 
 
 class _PaddleNms(Operator):
@@ -218,6 +222,64 @@ class GreedyNms(Operator):
     groups: str | None = Input("N M", "Any number for each box; one group if absent.", INT64, default=None)
     selected: str = Output("K 3", "Rows `(image, class, box)`, by image, class and falling score.", INT64)
     box_format: Literal["corners", "center", "ordered"] = attribute("See the table.", default="corners")
+
+
+def _padded_rows(doc: str) -> Any:
+    return attribute(doc, at_least=1, at_most=MOST_PADDED_ROWS)
+
+
+class PaddedMultiClassNms(MultiClassNms):
+    """`MultiClassNms` with `keep_top_k` rows for each image: its detections, and then padding.
+
+    No size depends on the data, so the CUDA kernel never waits for the card. There, a `rois_num` that is not
+    valid gives counts of -1.
+    """
+
+    since_version = 2
+
+    detections: str = Output(None, f"[N, keep_top_k, 6]. {_PADDED_DETECTIONS}", COORDINATE)
+    index: str | None = Output(None, f"[N, keep_top_k, 1]. {_PADDED_INDEX}", INT32, default=None)
+    keep_top_k: int = _padded_rows("Rows for each image.")
+
+
+class PaddedMatrixNms(MatrixNms):
+    """`MatrixNms` with `keep_top_k` rows for each image: its detections, and then padding.
+
+    No size depends on the data, so the CUDA kernel never waits for the card.
+    """
+
+    since_version = 2
+
+    detections: str = Output("N keep_top_k 6", _PADDED_DETECTIONS, COORDINATE)
+    index: str | None = Output("N keep_top_k 1", _PADDED_INDEX, INT32, default=None)
+    keep_top_k: int = _padded_rows("Rows for each image.")
+
+
+class PaddedGenerateProposals(GenerateProposals):
+    """`GenerateProposals` with `post_nms_top_n` rows for each image: its proposals, and then zeros.
+
+    No size depends on the data, so the CUDA kernel never waits for the card. `post_nms_top_n` also holds when
+    `nms_threshold` turns suppression off.
+    """
+
+    since_version = 2
+
+    rois: str = Output("N post_nms_top_n 4", "The proposals.", COORDINATE)
+    roi_scores: str = Output("N post_nms_top_n 1", "Their scores.")
+    post_nms_top_n: int = _padded_rows("Rows for each image.")
+
+
+class PaddedGreedyNms(GreedyNms):
+    """`GreedyNms` with `rows` indices for each image and class: the first boxes that it keeps, and then -1.
+
+    No size depends on the data, so the CUDA kernel never waits for the card.
+    """
+
+    since_version = 2
+
+    selected: str = Output("N C rows", "The kept boxes by falling score.", INT64)
+    counts: str = Output("N C", "How many boxes were kept.", INT32)
+    rows: int = _padded_rows("The most to keep for each image and class, whatever `max_output` says.")
 
 
 class DeformableAttention(Operator):

@@ -50,7 +50,10 @@ def strip_suppression(model: onnx.ModelProto) -> int:
 
 
 def _is_suppression(node: ir.Node) -> bool:
-    return m.kind(node) != "GenerateProposals" and ops.suppression_of(node.domain, node.op_type) is not None
+    return (
+        not node.op_type.endswith("GenerateProposals")
+        and ops.suppression_of(node.domain, node.op_type) is not None
+    )
 
 
 def _followers(graph: ir.Graph, first: ir.Node) -> set[ir.Node]:

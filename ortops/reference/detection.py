@@ -196,6 +196,38 @@ def _greedy_nms(
     return (np.reshape(selected, (-1, 3)),)
 
 
+def _padded(rows: Array, counts: Array, length: int, filling: Any) -> Array:
+    """Gives each list `length` rows. `rows` has those of all lists, one list after another."""
+    padded = np.full((len(counts), length, *rows.shape[1:]), filling, float)
+    for block, end, count in zip(padded, np.cumsum(counts), counts, strict=True):
+        block[:count] = rows[end - count : end][:length]
+    return padded
+
+
+@compute.register
+def _padded_by_class(op: ops.PaddedMultiClassNms | ops.PaddedMatrixNms, *inputs: Any) -> tuple[Array, ...]:
+    plain: Any = _matrix_nms if isinstance(op, ops.MatrixNms) else _multi_class_nms
+    rows, counts, index = plain(op, *inputs)
+    detections = _padded(rows, counts, op.keep_top_k, [-1, 0, 0, 0, 0, 0])
+    return detections, counts, _padded(index, counts, op.keep_top_k, -1)
+
+
+@compute.register
+def _padded_proposals(op: ops.PaddedGenerateProposals, *inputs: Any) -> tuple[Array, ...]:
+    *outputs, counts = _generate_proposals(op, *inputs)
+    length = op.post_nms_top_n
+    return *(_padded(rows, counts, length, 0) for rows in outputs), np.minimum(counts, length)
+
+
+@compute.register
+def _padded_greedy_nms(op: ops.PaddedGreedyNms, boxes: Array, scores: Array, *rest: Any) -> tuple[Array, ...]:
+    [selected] = _greedy_nms(op, boxes, scores, *rest)
+    counts = np.zeros(scores.shape[:2], int)
+    np.add.at(counts, tuple(selected[:, :2].astype(int).T), 1)
+    padded = _padded(selected[:, 2], counts.ravel(), op.rows, -1)
+    return padded.reshape(*counts.shape, op.rows), np.minimum(counts, op.rows)
+
+
 def _sampled(level: Array, grid: Array) -> Array:
     """Samples [N, Q, H, P, D] of a level [N, height, width, H, D] at points [N, Q, H, P, 2]."""
     size = np.array(level.shape[2:0:-1], float32)

@@ -68,9 +68,10 @@ class _Match:
         for condition in self.operator.conditions:
             self._require(condition)
         rule = SHAPE_RULES.get(type(self.operator), lambda _: None)(self)
+        ruled = rule if isinstance(rule, dict) else {spec.name: rule for spec in self.operator.output_specs}
         return {
             name: self.constraints.apply(
-                Tensor(self._dtype(spec), rule if spec.pattern is None else self._expand(spec))
+                Tensor(self._dtype(spec), ruled[spec.name] if spec.pattern is None else self._expand(spec))
             )
             for spec, name in self._named(self.operator.output_specs)
         }
@@ -243,8 +244,18 @@ def _gradient(forward: Callable[[_Match], Shape | None]) -> Callable[[_Match], N
     return check
 
 
-# What declarations cannot say. Each checks, and gives the shape of the output that has no pattern.
-SHAPE_RULES: dict[type[ops.Operator], Callable[[_Match], Shape | None]] = {
+def _images(match: _Match) -> Shape:
+    return (match.lookup("N" if match.operator.rois_num else "A"),)
+
+
+def _padded_detections(match: _Match) -> dict[str, Shape]:
+    rows = (*_images(match), match.operator.keep_top_k)
+    return {"detections": (*rows, 6), "counts": rows[:1], "index": (*rows, 1)}
+
+
+# What declarations cannot say. Each checks, and gives the shape of the output that has no pattern, or those
+# of several by name.
+SHAPE_RULES: dict[type[ops.Operator], Callable[[_Match], Shape | dict[str, Shape] | None]] = {
     **convolution.RULES,
     **nhwc.RULES,
     ops.Reduce: _reduce,
@@ -254,5 +265,6 @@ SHAPE_RULES: dict[type[ops.Operator], Callable[[_Match], Shape | None]] = {
     ops.DeformableAttention: _attention,
     ops.MultiLevelRoiAlign: _levels,
     ops.NhwcRoiAlign: _nhwc_roi_align,
-    ops.MultiClassNms: lambda match: (match.lookup("N" if match.operator.rois_num else "A"),),
+    ops.MultiClassNms: _images,
+    ops.PaddedMultiClassNms: _padded_detections,
 }

@@ -67,6 +67,17 @@ def test_replayed_graph_follows_new_boxes():
         assert_same(bound.read(), [expected], 1e-5, 1e-5)
 
 
+@pytest.mark.skipif(cuda.REAL_PROVIDER, reason="it captures by itself")
+def test_one_capture_after_another():
+    for value in (1, 2):
+        x = np.full((2, 3), value, np.float32)
+        example = call("BiasActivation", x=x, residual=x)
+        bound = cuda.Bound(example.model(), example.feeds, [x], graph=True)
+        bound.capture()
+        bound.replay()
+        assert_same(bound.read(), [2 * x])
+
+
 @pytest.mark.skipif(cuda.REAL_PROVIDER, reason="it leaves its stream capturing after a failed run")
 @pytest.mark.parametrize(
     "example",

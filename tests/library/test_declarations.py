@@ -77,7 +77,8 @@ def test_an_operator_with_a_score_or_iou_threshold_describes_its_suppression(op)
         assert {*described.score_thresholds, described.iou_threshold} - {None} == thresholds
         assert {described.boxes, described.scores} <= inputs
         assert set(described.limits) <= inputs | attributes
-        assert set(described.kept) == {spec.name for spec in op.output_specs if spec.dims[:1] == ["K"]}
+        plain = ops.OPERATORS[op.__name__.removeprefix("Padded")]
+        assert set(described.kept) == {spec.name for spec in plain.output_specs if spec.dims[:1] == ["K"]}
 
 
 def test_the_standard_suppression_is_described_as_its_schema_has_it():

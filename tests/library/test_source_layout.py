@@ -16,7 +16,10 @@ def test_each_kernel_is_in_a_file_named_after_its_operator(name):
     for device in operator.devices:
         files = (FAMILIES / operator.family() / device).iterdir()
         [path] = [path for path in files if f"void Run(const {name}& " in path.read_text()]
-        assert path.stem.replace("_", "") in (name.lower(), name.removesuffix("Grad").lower())
+        assert path.stem.replace("_", "") in (
+            name.lower(),
+            name.removeprefix("Padded").removesuffix("Grad").lower(),
+        )
 
 
 def test_each_file_is_in_the_namespace_of_its_family_and_device():

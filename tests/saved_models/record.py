@@ -35,7 +35,9 @@ def record(name, chosen, outputs):
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    search = settings(max_examples=5000, phases=[Phase.generate], database=None, derandomize=True)
+    search = settings(
+        max_examples=5000, deadline=None, phases=[Phase.generate], database=None, derandomize=True
+    )
     for op, strategy in all_calls().items():
         if not is_saved(op):
             chosen = find(strategy, is_telling, settings=search)

@@ -5,4 +5,11 @@ namespace ortops::detection {
 
 void MultiClassNms::ApplyShapeRule() { counts.shape = {rois_num ? N : A}; }
 
+void PaddedMultiClassNms::ApplyShapeRule() {
+  const int64_t images = rois_num ? N : A;
+  counts.shape = {images};
+  detections.shape = {images, keep_top_k, 6};
+  index.shape = {images, keep_top_k, 1};
+}
+
 }  // namespace ortops::detection

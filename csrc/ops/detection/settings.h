@@ -1,6 +1,8 @@
 // What the attributes of the suppression operators ask for, in the terms that both devices work in.
 #pragma once
 
+#include <type_traits>
+
 #include "generated/detection.h"
 #include "ops/detection/geometry.h"
 
@@ -20,41 +22,55 @@ struct Selection {
   OverlapRule rule;
 };
 
-inline Selection SelectionOf(const MultiClassNms& op) {
+// The operators whose outputs have a fixed number of rows. Each shares its code with the plain form.
+template <class Op>
+constexpr bool kIsPadded = std::is_same_v<Op, PaddedMultiClassNms> || std::is_same_v<Op, PaddedMatrixNms> ||
+                           std::is_same_v<Op, PaddedGenerateProposals> || std::is_same_v<Op, PaddedGreedyNms>;
+
+template <class Op>
+Selection MultiClassSelection(const Op& op) {
   return {KeyRange::Above(op.score_threshold), LimitOf(op.nms_top_k), LimitOf(op.keep_top_k),
           OverlapRule{op.nms_threshold, op.nms_eta, op.normalized ? 0.0f : 1.0f, true}};
 }
 
 // Positive scores only decay, so those at or below post_threshold can be neither kept nor ranked before one
 // that is.
-inline Selection SelectionOf(const MatrixNms& op) {
+template <class Op>
+Selection MatrixSelection(const Op& op) {
   const float least = op.score_threshold;
   return {KeyRange::Above(least < 0 ? least : Greater(least, op.post_threshold)), LimitOf(op.nms_top_k),
           LimitOf(op.keep_top_k), OverlapRule{0, 1, op.normalized ? 0.0f : 1.0f, false}};
 }
 
-inline Selection SelectionOf(const GenerateProposals& op) {
+template <class Op>
+Selection ProposalSelection(const Op& op) {
   const auto limit = [](int64_t count) { return count > 0 ? LimitOf(count) : kNoLimit; };
   const float extra = op.pixel_offset ? 1 : 0;
-  return {KeyRange{}, limit(op.pre_nms_top_n), op.nms_threshold > 0 ? limit(op.post_nms_top_n) : kNoLimit,
+  const int most_kept = op.nms_threshold > 0 || kIsPadded<Op> ? limit(op.post_nms_top_n) : kNoLimit;
+  return {KeyRange{}, limit(op.pre_nms_top_n), most_kept,
           OverlapRule{Greater(op.nms_threshold, 0.0f), op.nms_eta, extra, true}};
 }
 
-inline ProposalRule ProposalRuleOf(const GenerateProposals& op) {
+template <class Op>
+ProposalRule ProposalRuleOf(const Op& op) {
   return {op.pixel_offset ? 1.0f : 0.0f, Greater(op.min_size, 1.0f)};
 }
 
-inline Selection SelectionOf(const GreedyNms& op) {
-  const float threshold = op.iou_threshold ? *op.iou_threshold.as<float>() : 0;
+template <class Op>
+Selection GreedySelection(const Op& op) {
+  const float threshold = op.iou_threshold ? *op.iou_threshold.template as<float>() : 0;
   if (!(0 <= threshold && threshold <= 1)) Refuse("iou_threshold", "a value from 0 to 1", threshold);
-  return {op.score_threshold ? KeyRange::Above(*op.score_threshold.as<float>()) : KeyRange{}, kNoLimit,
-          op.max_output ? LimitOf(Greater<int64_t>(*op.max_output.as<int64_t>(), 0)) : kNoLimit,
-          OverlapRule{threshold, 1, 0, false}};
+  int most_kept =
+      op.max_output ? LimitOf(Greater<int64_t>(*op.max_output.template as<int64_t>(), 0)) : kNoLimit;
+  if constexpr (kIsPadded<Op>) most_kept = Lesser(most_kept, LimitOf(op.rows));
+  return {op.score_threshold ? KeyRange::Above(*op.score_threshold.template as<float>()) : KeyRange{},
+          kNoLimit, most_kept, OverlapRule{threshold, 1, 0, false}};
 }
 
-inline BoxFormat FormatOf(const GreedyNms& op) {
-  if (op.box_format == GreedyNms::BoxFormat::kCorners) return BoxFormat::kCorners;
-  return op.box_format == GreedyNms::BoxFormat::kCenter ? BoxFormat::kCenter : BoxFormat::kOrdered;
+template <class Op>
+BoxFormat FormatOf(const Op& op) {
+  if (op.box_format == Op::BoxFormat::kCorners) return BoxFormat::kCorners;
+  return op.box_format == Op::BoxFormat::kCenter ? BoxFormat::kCenter : BoxFormat::kOrdered;
 }
 
 }  // namespace ortops::detection

@@ -98,6 +98,13 @@ def greedy_nms(rng, batch, classes, count, coarse=False):
     )
 
 
+def padded(example, rows):
+    """The padded form of a call, with the same inputs."""
+    limit = {"GreedyNms": "rows", "GenerateProposals": "post_nms_top_n"}.get(example.op, "keep_top_k")
+    outputs = None if example.op == "GreedyNms" else example.outputs
+    return call(f"Padded{example.op}", outputs, **example.inputs, **example.attributes | {limit: rows})
+
+
 def deformable_attention(rng, batch, queries, heads, depth, levels):
     shapes = rng.integers(1, 7, (levels, 2))
     uneven = rng.integers(0, 5, levels).tolist() if rng.integers(2) else None
@@ -127,4 +134,8 @@ CALLS = {
     "DeformableAttention": st.builds(
         deformable_attention, generators, _few, st.integers(0, 9), _few, _depths, st.integers(1, 4)
     ),
+}
+CALLS |= {
+    f"Padded{op}": st.builds(padded, CALLS[op], st.sampled_from([7, 1, 30, 70]))
+    for op in ("MultiClassNms", "MatrixNms", "GenerateProposals", "GreedyNms")
 }

@@ -103,14 +103,20 @@ void Detect(const Op& op, Context& context, const std::vector<Part>& parts, cons
     *counts++ = image.size();
     total += image.size();
   }
-  float* rows = context.Allocate(op.detections, {total, 6}).template as<float>();
-  int32_t* index = context.Allocate(op.index, {total, 1}).template as<int32_t>();
+  float* rows =
+      (kIsPadded<Op> ? op.detections : context.Allocate(op.detections, {total, 6})).template as<float>();
+  int32_t* index = (kIsPadded<Op> ? op.index : context.Allocate(op.index, {total, 1})).template as<int32_t>();
   for (const Detections& image : images) {
     for (const Detection& detection : image) {
       *rows++ = detection.label;
       *rows++ = detection.score;
       rows = std::copy_n(op.boxes.template as<float>() + 4 * int64_t{detection.box}, 4, rows);
       if (index) *index++ = detection.box;
+    }
+    for (int64_t row = image.size(); kIsPadded<Op> && row < op.keep_top_k; ++row) {
+      *rows++ = -1;
+      rows = std::fill_n(rows, 5, 0.0f);
+      if (index) *index++ = -1;
     }
   }
 }

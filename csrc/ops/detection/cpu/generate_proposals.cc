@@ -1,4 +1,4 @@
-// GenerateProposals. Anchors are decoded only as suppression asks for them.
+// GenerateProposals and its padded form. Anchors are decoded only as suppression asks for them.
 #include "cpu/parallel.h"
 #include "ops/detection/cpu/ranking.h"
 #include "ops/detection/cpu/suppression.h"
@@ -21,25 +21,28 @@ struct Anchor {
   float score;
 };
 
-Anchor ReadAnchor(const GenerateProposals& op, int64_t image, Key key) {
+template <class Op>
+Anchor ReadAnchor(const Op& op, int64_t image, Key key) {
   const uint32_t row = PositionOf(key), kinds = op.A;
   const int64_t places = op.H * op.W;
-  const float* deltas = op.deltas.as<float>() + (image * kinds + row % kinds) * 4 * places + row / kinds;
-  Anchor anchor{op.anchors.as<Corners>()[row], {}, ScoreOf(key)};
+  const float* deltas =
+      op.deltas.template as<float>() + (image * kinds + row % kinds) * 4 * places + row / kinds;
+  Anchor anchor{op.anchors.template as<Corners>()[row], {}, ScoreOf(key)};
   for (int part = 0; part < 4; ++part) {
-    const float variance = op.variances ? op.variances.as<float>()[4 * int64_t{row} + part] : 1;
+    const float variance = op.variances ? op.variances.template as<float>()[4 * int64_t{row} + part] : 1;
     anchor.moves[part] = variance * deltas[part * places];
   }
   return anchor;
 }
 
-std::vector<Proposal> Propose(const GenerateProposals& op, int64_t image) {
-  const Selection selection = SelectionOf(op);
+template <class Op>
+std::vector<Proposal> Propose(const Op& op, int64_t image) {
+  const Selection selection = ProposalSelection(op);
   const ProposalRule rule = ProposalRuleOf(op);
   const int kinds = op.A, places = op.H * op.W;
-  const float* size = op.im_shape.as<float>() + 2 * image;
-  Ranking ranking({op.scores.as<float>() + image * kinds * places, kinds, places}, selection.candidates,
-                  selection.most_candidates, 4 * int64_t{selection.most_kept});
+  const float* size = op.im_shape.template as<float>() + 2 * image;
+  Ranking ranking({op.scores.template as<float>() + image * kinds * places, kinds, places},
+                  selection.candidates, selection.most_candidates, 4 * int64_t{selection.most_kept});
   Suppressor rivals(selection.rule);
   std::vector<Proposal> kept;
   for (int count = kBatch; count == kBatch;) {
@@ -57,23 +60,29 @@ std::vector<Proposal> Propose(const GenerateProposals& op, int64_t image) {
   return kept;
 }
 
-}  // namespace
-
-void Run(const GenerateProposals& op, Context& context) {
+template <class Op>
+void ProposeForImages(const Op& op, Context& context) {
   std::vector<std::vector<Proposal>> images(op.N);
   if (op.scores.size() > 0)
     ParallelFor(context, op.N, [&](int64_t image) { images[image] = Propose(op, image); });
   int64_t total = 0;
   for (int64_t image = 0; image < op.N; ++image)
-    total += op.rois_num.as<int32_t>()[image] = images[image].size();
-  Corners* boxes = context.Allocate(op.rois, {total, 4}).as<Corners>();
-  float* scores = context.Allocate(op.roi_scores, {total, 1}).as<float>();
-  for (const auto& proposals : images) {
+    total += op.rois_num.template as<int32_t>()[image] = images[image].size();
+  Corners* boxes = (kIsPadded<Op> ? op.rois : context.Allocate(op.rois, {total, 4})).template as<Corners>();
+  float* scores =
+      (kIsPadded<Op> ? op.roi_scores : context.Allocate(op.roi_scores, {total, 1})).template as<float>();
+  for (auto& proposals : images) {
+    if (kIsPadded<Op>) proposals.resize(op.post_nms_top_n);
     for (const Proposal& proposal : proposals) {
       *boxes++ = proposal.box;
       *scores++ = proposal.score;
     }
   }
 }
+
+}  // namespace
+
+void Run(const GenerateProposals& op, Context& context) { ProposeForImages(op, context); }
+void Run(const PaddedGenerateProposals& op, Context& context) { ProposeForImages(op, context); }
 
 }  // namespace ortops::detection::ORTOPS_ISA

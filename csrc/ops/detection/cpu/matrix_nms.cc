@@ -1,4 +1,4 @@
-// MatrixNms.
+// MatrixNms and its padded form.
 #include <queue>
 
 #include "ops/detection/cpu/by_class.h"
@@ -9,7 +9,8 @@ namespace {
 // Matrix NMS within a class, among candidates that are offered best first.
 class Decay {
  public:
-  float Next(const MatrixNms& op, const SizedBox& box, float extra) {
+  template <class Op>
+  float Next(const Op& op, const SizedBox& box, float extra) {
     const Floats d;
     const hn::Repartition<double, Floats> wide;
     const auto lesser = [](auto least, auto next) {
@@ -44,10 +45,9 @@ class Decay {
   std::vector<float> worst_;  // Padded with NaN, which the searches pass over.
 };
 
-}  // namespace
-
-void Run(const MatrixNms& op, Context& context) {
-  const Selection selection = SelectionOf(op);
+template <class Op>
+void DecayByClass(const Op& op, Context& context) {
+  const Selection selection = MatrixSelection(op);
   const size_t most = selection.most_kept;
   // A positive score can only fall, so one below the best keep_top_k so far ends the search.
   const bool ends_early = op.keep_top_k >= 0 && op.score_threshold >= 0;
@@ -57,7 +57,8 @@ void Run(const MatrixNms& op, Context& context) {
     VisitCandidates(part, selection, Decay(), [&](Decay& decay, Detection candidate) {
       if (best.size() == most && candidate.score < best.top()) return false;
       const float extra = selection.rule.extra;
-      candidate.score *= decay.Next(op, PaddleBox(op.boxes.as<Corners>()[candidate.box], extra), extra);
+      candidate.score *=
+          decay.Next(op, PaddleBox(op.boxes.template as<Corners>()[candidate.box], extra), extra);
       if (!(candidate.score > op.post_threshold)) return true;
       if (best.size() == most && candidate.score < best.top()) return true;
       kept.push_back(candidate);
@@ -73,5 +74,10 @@ void Run(const MatrixNms& op, Context& context) {
     image.resize(Lesser(image.size(), most));
   });
 }
+
+}  // namespace
+
+void Run(const MatrixNms& op, Context& context) { DecayByClass(op, context); }
+void Run(const PaddedMatrixNms& op, Context& context) { DecayByClass(op, context); }
 
 }  // namespace ortops::detection::ORTOPS_ISA

@@ -103,8 +103,23 @@ __global__ void CountImages(ClassLists lists, const int64_t* starts, int* counts
 
 enum class RowOrder { kLabelThenScore, kLabelThenBox, kScore };
 
+// Counts each image's detections, and pads them to `padded` rows.
+__global__ void PadImages(ClassLists lists, const int64_t* starts, int64_t padded, int* counts,
+                          AnyFloats detections, int* rows) {
+  for (const int64_t image : ItemsOfBlock(lists.images)) {
+    const int64_t count = starts[(image + 1) * lists.classes] - starts[image * lists.classes];
+    if (threadIdx.x == 0) counts[image] = lists.valid() ? count : -1;
+    for (const int64_t at : BlockItems(padded - count)) {
+      const int64_t place = image * padded + count + at;
+      for (int column = 0; column < 6; ++column) detections.Set(6 * place + column, column == 0 ? -1 : 0);
+      if (rows) rows[place] = -1;
+    }
+  }
+}
+
+// Each image has `padded` rows, or only its own if that is 0.
 __global__ void WriteDetections(ClassLists lists, Survivors taken, const int64_t* starts, RowOrder order,
-                                AnyFloats detections, int* rows) {
+                                int64_t padded, AnyFloats detections, int* rows) {
   for (const int64_t index : ItemsOfBlock(lists.count)) {
     const ClassLists::List list = lists[index];
     const Key* keys = taken.slots + list.first_slot;
@@ -118,6 +133,7 @@ __global__ void WriteDetections(ClassLists lists, Survivors taken, const int64_t
         place = starts[index];
         for (int other = 0; other < count; ++other) place += PositionOf(keys[other]) < position;
       }
+      if (padded) place += index / lists.classes * padded - starts[index - label];
       detections.Set(6 * place, label);
       detections.Set(6 * place + 1, ScoreOf(keys[at]));
       SetBox(detections, 6 * place + 2, BoxAt(lists.boxes, list.Row(position)));
@@ -133,16 +149,24 @@ void Detect(const Op& op, Context& context, const ClassLists& lists, RowOrder or
   const Scratch<int> counts(context, 2 * lists.count);
   const Scratch<int64_t> starts(context, lists.count + 2);
   const Survivors survivors{slots.data(), counts.data()}, taken{slots.data(), counts.data() + lists.count};
-  int64_t* on_device = &starts[lists.count + 1];
   find(survivors);
   Launch(context, CountBest, ListGrid(lists.count), lists, survivors, LimitOf(op.keep_top_k), taken.counts);
   LaunchRunningSum(context, taken.counts, lists.count, starts.data());
-  Launch(context, CountImages, ListGrid(1), lists, starts.data(), op.counts.template as<int>(), on_device);
-  const int64_t total = Download(context, on_device);
-  if (total < 0) Refuse("rois_num", Text("counts >= 0 that add up to R = ", lists.longest), "others");
-  Launch(context, WriteDetections, ListGrid(lists.count), lists, taken, starts.data(), order,
-         context.Allocate(op.detections, {total, 6}),
-         context.Allocate(op.index, {total, 1}).template as<int>());
+  if constexpr (kIsPadded<Op>) {
+    int* rows = op.index.template as<int>();
+    Launch(context, PadImages, ListGrid(lists.images), lists, starts.data(), op.keep_top_k,
+           op.counts.template as<int>(), op.detections, rows);
+    Launch(context, WriteDetections, ListGrid(lists.count), lists, taken, starts.data(), order, op.keep_top_k,
+           op.detections, rows);
+  } else {
+    int64_t* on_device = &starts[lists.count + 1];
+    Launch(context, CountImages, ListGrid(1), lists, starts.data(), op.counts.template as<int>(), on_device);
+    const int64_t total = Download(context, on_device);
+    if (total < 0) Refuse("rois_num", Text("counts >= 0 that add up to R = ", lists.longest), "others");
+    Launch(context, WriteDetections, ListGrid(lists.count), lists, taken, starts.data(), order, 0,
+           context.Allocate(op.detections, {total, 6}),
+           context.Allocate(op.index, {total, 1}).template as<int>());
+  }
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// GenerateProposals. Anchors are decoded as suppression asks for them, and the survivors once more for
-// output.
+// GenerateProposals and its padded form. Anchors are decoded as suppression asks for them, and the survivors
+// once more for output.
 #include "ops/detection/cuda/suppression.h"
 
 namespace ortops::detection::cuda {
@@ -39,24 +39,26 @@ struct AnchorLists {
   __device__ List operator[](int64_t image) const { return {*this, image, kinds * places, image * capacity}; }
 };
 
-__global__ void WriteProposals(AnchorLists lists, Survivors survivors, const int64_t* starts, AnyFloats rois,
-                               AnyFloats scores) {
+// Without `starts`, each image is padded to `rows`. The grid's second axis shares out an image's rows.
+__global__ void WriteProposals(const __grid_constant__ AnchorLists lists, Survivors survivors,
+                               const int64_t* starts, int64_t rows, AnyFloats rois, AnyFloats scores) {
   for (const int64_t image : ItemsOfBlock(lists.count)) {
     const AnchorLists::List list = lists[image];
-    for (const int64_t at : BlockItems(int64_t{survivors.counts[image]})) {
-      const Key key = survivors.slots[list.first_slot + at];
-      Rival proposal;
-      list.Read(PositionOf(key), proposal);
-      SetBox(rois, 4 * (starts[image] + at), proposal.box);
-      scores.Set(starts[image] + at, ScoreOf(key));
+    const int64_t count = survivors.counts[image], first = starts ? starts[image] : image * rows;
+    for (int64_t at = blockIdx.y * blockDim.x + threadIdx.x; at < (starts ? count : rows);
+         at += gridDim.y * blockDim.x) {
+      const Key key = at < count ? survivors.slots[list.first_slot + at] : kNoKey;
+      Rival proposal{};
+      if (key != kNoKey) list.Read(PositionOf(key), proposal);
+      SetBox(rois, 4 * (first + at), proposal.box);
+      scores.Set(first + at, key != kNoKey ? ScoreOf(key) : 0);
     }
   }
 }
 
-}  // namespace
-
-void Run(const GenerateProposals& op, Context& context) {
-  const Selection selection = SelectionOf(op);
+template <class Op>
+void ProposeForImages(const Op& op, Context& context) {
+  const Selection selection = ProposalSelection(op);
   const int64_t size = op.A * op.H * op.W, capacity = CapacityOf(selection, size);
   const AnchorLists lists{op.scores,
                           op.deltas,
@@ -70,13 +72,25 @@ void Run(const GenerateProposals& op, Context& context) {
                           static_cast<uint32_t>(op.A),
                           static_cast<uint32_t>(op.H * op.W)};
   const Scratch<Key> slots(context, op.N * capacity);
-  const Scratch<int64_t> starts(context, op.N + 1);
-  const Survivors survivors{slots.data(), op.rois_num.as<int>()};
+  const Survivors survivors{slots.data(), op.rois_num.template as<int>()};
   LaunchSuppress(context, lists, selection, size, survivors);
-  LaunchRunningSum(context, survivors.counts, op.N, starts.data());
-  const int64_t total = Download(context, &starts[op.N]);
-  Launch(context, WriteProposals, ListGrid(op.N), lists, survivors, starts.data(),
-         context.Allocate(op.rois, {total, 4}), context.Allocate(op.roi_scores, {total, 1}));
+  Grid grid = ListGrid(op.N);
+  grid.blocks.y = Greater(BlocksFor(capacity, grid.threads.x), 1u);
+  if constexpr (kIsPadded<Op>) {
+    Launch(context, WriteProposals, grid, lists, survivors, nullptr, op.post_nms_top_n, op.rois,
+           op.roi_scores);
+  } else {
+    const Scratch<int64_t> starts(context, op.N + 1);
+    LaunchRunningSum(context, survivors.counts, op.N, starts.data());
+    const int64_t total = Download(context, &starts[op.N]);
+    Launch(context, WriteProposals, grid, lists, survivors, starts.data(), 0,
+           context.Allocate(op.rois, {total, 4}), context.Allocate(op.roi_scores, {total, 1}));
+  }
 }
+
+}  // namespace
+
+void Run(const GenerateProposals& op, Context& context) { ProposeForImages(op, context); }
+void Run(const PaddedGenerateProposals& op, Context& context) { ProposeForImages(op, context); }
 
 }  // namespace ortops::detection::cuda

@@ -1,4 +1,4 @@
-// GreedyNms.
+// GreedyNms and its padded form.
 #include "ops/detection/cuda/suppression.h"
 
 namespace ortops::detection::cuda {
@@ -39,21 +39,40 @@ __global__ void WriteSelected(GreedyLists lists, Survivors survivors, const int6
   }
 }
 
-}  // namespace
+__global__ void WritePadded(GreedyLists lists, Survivors survivors, int64_t rows, int64_t* selected) {
+  for (const int64_t at : GridItems(lists.count * rows)) {
+    const int64_t list = at / rows, row = at % rows;
+    const bool is_kept = row < survivors.counts[list];
+    selected[at] = is_kept ? int64_t{PositionOf(survivors.slots[list * lists.capacity + row])} : -1;
+  }
+}
 
-void Run(const GreedyNms& op, Context& context) {
-  const Selection selection = SelectionOf(op);
-  const int64_t count = op.M > 0 ? op.N * op.C : 0, capacity = CapacityOf(selection, op.M);
-  const GreedyLists lists{op.boxes, op.scores, op.groups.as<int64_t>(), FormatOf(op), count, op.C,
+template <class Op>
+void SelectInLists(const Op& op, Context& context) {
+  const Selection selection = GreedySelection(op);
+  const int64_t count = op.M > 0 || kIsPadded<Op> ? op.N * op.C : 0, capacity = CapacityOf(selection, op.M);
+  const GreedyLists lists{op.boxes, op.scores, op.groups.template as<int64_t>(), FormatOf(op), count, op.C,
                           op.M,     capacity};
   const Scratch<Key> slots(context, count * capacity);
-  const Scratch<int> counts(context, count);
-  const Scratch<int64_t> starts(context, count + 1);
-  const Survivors survivors{slots.data(), counts.data()};
-  LaunchSuppress(context, lists, selection, op.M, survivors);
-  LaunchRunningSum(context, counts.data(), count, starts.data());
-  const Tensor selected = context.Allocate(op.selected, {Download(context, &starts[count]), 3});
-  Launch(context, WriteSelected, ListGrid(count), lists, survivors, starts.data(), selected.as<int64_t>());
+  if constexpr (kIsPadded<Op>) {
+    const Survivors survivors{slots.data(), op.counts.template as<int>()};
+    LaunchSuppress(context, lists, selection, op.M, survivors);
+    Launch(context, WritePadded, {BlocksFor(count * op.rows)}, lists, survivors, op.rows,
+           op.selected.template as<int64_t>());
+  } else {
+    const Scratch<int> counts(context, count);
+    const Scratch<int64_t> starts(context, count + 1);
+    const Survivors survivors{slots.data(), counts.data()};
+    LaunchSuppress(context, lists, selection, op.M, survivors);
+    LaunchRunningSum(context, counts.data(), count, starts.data());
+    const Tensor selected = context.Allocate(op.selected, {Download(context, &starts[count]), 3});
+    Launch(context, WriteSelected, ListGrid(count), lists, survivors, starts.data(), selected.as<int64_t>());
+  }
 }
+
+}  // namespace
+
+void Run(const GreedyNms& op, Context& context) { SelectInLists(op, context); }
+void Run(const PaddedGreedyNms& op, Context& context) { SelectInLists(op, context); }
 
 }  // namespace ortops::detection::cuda

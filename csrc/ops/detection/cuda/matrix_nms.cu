@@ -1,4 +1,4 @@
-// MatrixNms.
+// MatrixNms and its padded form.
 #include "ops/detection/cuda/by_class.h"
 
 namespace ortops::detection::cuda {
@@ -77,10 +77,9 @@ __global__ void __launch_bounds__(kMostThreads)
   }
 }
 
-}  // namespace
-
-void Run(const MatrixNms& op, Context& context) {
-  const Selection selection = SelectionOf(op);
+template <class Op>
+void DecayByClass(const Op& op, Context& context) {
+  const Selection selection = MatrixSelection(op);
   const ClassLists lists = ListsOf(op, selection, op.C, op.M);
   Detect(op, context, lists, RowOrder::kScore, [&](Survivors survivors) {
     const Grid grid = RankingGrid(lists.count, op.M);
@@ -90,5 +89,10 @@ void Run(const MatrixNms& op, Context& context) {
     Launch(context, Decay, grid, lists, selection, rule, workspace.data(), most, survivors);
   });
 }
+
+}  // namespace
+
+void Run(const MatrixNms& op, Context& context) { DecayByClass(op, context); }
+void Run(const PaddedMatrixNms& op, Context& context) { DecayByClass(op, context); }
 
 }  // namespace ortops::detection::cuda
