@@ -14,6 +14,7 @@ from ortops.graph.skeleton import LEFT_OUT
 from ortops.graph.weights import external_tensors
 from ortops.optimizer.options import Options
 from ortops.optimizer.pipeline import optimize_in_place
+from ortops.optimizer.precision import set_precision
 from ortops.optimizer.record import record_target
 
 DEFAULT_OPSET = 18
@@ -28,11 +29,13 @@ def finish(
     *,
     speeding: bool = True,
     read: Callable[[ir.TensorProtocol], bytes] = methodcaller("tobytes"),
+    verify: Callable[[onnx.ModelProto], None] | None = None,
 ) -> onnx.ModelProto:
     """The model as `ortops.optimize` would leave it, with its shapes. `model` is used up.
 
     Without `speeding`, the rewrites that only save time are left out. Unless `options` name an opset, a model
     in a later one than the default moves down to that if it can. `read` gives the bytes of a large weight.
+    `verify` sees the model before its precision is lowered.
     """
     weights = _take_weights(model)
     proto = ir.to_proto(model)
@@ -40,12 +43,15 @@ def finish(
     if options.opset is None and opset_of(proto) > DEFAULT_OPSET:
         with suppress(Unsupported):
             convert_opset(proto, DEFAULT_OPSET)
-    if speeding:
-        record_target(proto, options.target)
     for tensor in external_tensors(proto):
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
         tensor.raw_data = read(weights.pop(tensor.name))
+    if verify:
+        verify(proto)
+    set_precision(proto, options.precision)
+    if speeding:
+        record_target(proto, options.target)
     return proto
 
 

@@ -11,7 +11,7 @@ from ortops.exporters.paddle.convert import Converter
 from ortops.exporters.paddle.graph import Graph
 from ortops.graph.collector import collector_paused
 from ortops.graph.files import PathLike, save_model
-from ortops.optimizer.options import InputShapes, Options, Target
+from ortops.optimizer.options import InputShapes, Options, Precision, Target
 from ortops.paddle_format.loading import bytes_of, load, own_file
 from ortops.paddle_format.locating import is_model_file, locate
 from ortops.paddle_format.program import Program
@@ -24,6 +24,7 @@ def export(
     output: PathLike | None = None,
     *,
     target: Target = "any",
+    precision: Precision = "float32",
     input_shapes: InputShapes | None = None,
     opset: int | None = None,
     strip_nms: bool = False,
@@ -37,7 +38,7 @@ def export(
     """
     if prefer_standard and target not in ("any", "standard"):
         raise OrtopsError(f"the standard target was asked for, and so was the target {target!r}")
-    options = Options("standard" if prefer_standard else target, input_shapes, opset, strip_nms)
+    options = Options("standard" if prefer_standard else target, input_shapes, opset, strip_nms, precision)
     if output is not None and (is_model_file(Path(output)) or Path(output).suffix.lower() == ".json"):
         raise OrtopsError(
             f"{output} is named like a file of a Paddle model; choose a name such as model.onnx"

@@ -21,7 +21,7 @@ from ortops.exporters.torch.examples import Example
 from ortops.exporters.torch.sizes import Sizes
 from ortops.exporters.torch.translations import STANDS_FOR_OWN_NOISE
 from ortops.graph.files import PathLike, save_model
-from ortops.optimizer.options import Options, Target
+from ortops.optimizer.options import Options, Precision, Target
 
 # Options of torch's that would be passed over in silence, with the one value that each may have.
 _FIXED_OPTIONS = {
@@ -38,6 +38,7 @@ def export(
     f: PathLike | None = None,
     *,
     target: Target = "any",
+    precision: Precision = "float32",
     external_data: bool = False,
     verify: bool = True,
     **options: Any,
@@ -49,6 +50,7 @@ def export(
         example_inputs: A tuple of arguments, or the only one. Sizes that the module leaves open are dynamic.
         f: A file to write as well.
         target: As in `ortops.optimize`.
+        precision: As in `ortops.optimize`. The model is verified before it is lowered.
         external_data: Writes the weights beside that file.
         verify: Runs the model beside the module, on the example and other sizes, and refuses a difference.
         options: Those of `torch.onnx.export`. `optimize` also governs `ortops.optimize`.
@@ -58,7 +60,7 @@ def export(
     for name, value in _FIXED_OPTIONS.items():
         if options.get(name, value) != value:
             raise OrtopsError(f"this exporter works only with {name}={value}")
-    finishing = Options(target, opset=options.pop("opset_version", None))
+    finishing = Options(target, precision=precision, opset=options.pop("opset_version", None))
     # torch's own way down to an older opset fails or is skipped, so `finish` takes that step.
     if (finishing.opset or 0) > _TORCHS_OPSET:
         options["opset_version"] = finishing.opset
@@ -94,11 +96,10 @@ def _export(
     _declare_sizes(program, example, sizes)
     if not options.get("output_names"):
         _name_outputs(program)
-    model = finish(program.model, finishing, speeding=options.get("optimize", True))
-    del program
-    if verify:
-        verification.verify(model, reference, example.tensors, sizes)
-    return model
+    compare = partial(verification.verify, reference=reference, example=example.tensors, sizes=sizes)
+    return finish(
+        program.model, finishing, speeding=options.get("optimize", True), verify=compare if verify else None
+    )
 
 
 def _results(

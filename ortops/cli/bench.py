@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ortops.cli.input_options import OptionalInputs, with_preprocessing
-from ortops.cli.model_options import Libraries
+from ortops.cli.model_options import Libraries, PrecisionOption
 
 if TYPE_CHECKING:
     from ortops.inputs import Preprocessing
@@ -24,6 +24,7 @@ def bench(
     optimize: Annotated[
         bool, typer.Option(help="Rewrite the model for the device, as a session does.")
     ] = True,
+    precision: PrecisionOption = None,
     libraries: Libraries = None,
     *,
     preprocessing: "Preprocessing",
@@ -42,7 +43,7 @@ def bench(
         feeds = next(read_inputs(proto, inputs, preprocessing))
     else:
         feeds = timing.random_feeds(InputReader(proto, preprocessing))
-    timed = timing.Timed(model, threads, optimize, libraries or ())
+    timed = timing.Timed(model, threads, optimize, libraries or (), precision)
     profile = timing.profile(timed, feeds)
     [seconds] = timing.run_times([timed], feeds)
 

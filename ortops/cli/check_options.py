@@ -63,6 +63,7 @@ class Check:
             reference,
             inputs,
             preprocessing=preprocessing,
+            precision=self.precision,
             tolerances=tolerances,
             libraries=libraries or (),
             progress=True,

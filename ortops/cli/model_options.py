@@ -7,7 +7,7 @@ import typer
 
 from ortops.cli.option_groups import with_options
 from ortops.errors import OrtopsError
-from ortops.optimizer.options import Options, Target
+from ortops.optimizer.options import Options, Precision, Target
 
 if TYPE_CHECKING:
     import onnx
@@ -23,6 +23,15 @@ Libraries = Annotated[
     ),
 ]
 
+PrecisionOption = Annotated[
+    Precision | None,
+    typer.Option(
+        case_sensitive=False,
+        help="`float16` converts the layers, and keeps boxes and scores in float32. `tf32` lets a GPU round "
+        "the factors of products. Default: float32.",
+    ),
+]
+
 
 def _options(
     target: Annotated[
@@ -33,6 +42,7 @@ def _options(
             "`standard` leaves no operator of ortops.",
         ),
     ] = "any",
+    precision: PrecisionOption = None,
     input_shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=1,3,640,640", help="Fix an input's sizes; -1 keeps one. May be repeated."),
@@ -47,7 +57,7 @@ def _options(
     shapes = dict(map(_named_shape, input_shape or ()))
     if len(shapes) < len(input_shape or ()):
         raise OrtopsError("--input-shape names an input twice")
-    return Options(target, shapes, opset, strip_nms)
+    return Options(target, shapes, opset, strip_nms, precision or "float32")
 
 
 with_optimizer_options = with_options("options", _options)

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,7 +47,7 @@ def optimize(
     from ortops.runtime.timing import Timed
 
     if not inputs:
-        check.refuse_without_inputs(preprocessing)
+        replace(check, precision=None).refuse_without_inputs(preprocessing)
     weights = weight_files(load_model(model, weights=False))
     check_output(output, model, weights, inputs)
     result = load_model(model)

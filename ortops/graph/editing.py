@@ -170,7 +170,7 @@ class Editor:
                 node.version = self.opset
                 note_bodies(node)
                 taken += [node, *node.outputs]
-        self._names = Names(each.name for each in taken)
+        self.names = Names(each.name for each in taken)
         self._domains = self._used_domains()
 
     def nodes(self, *kinds: str) -> list[ir.Node]:
@@ -182,7 +182,7 @@ class Editor:
     @contextmanager
     def at(self, node: ir.Node, outputs: list[Value] | None = None) -> Iterator[Edit]:
         """An edit that takes effect as the block ends. What is in `outputs` by then, the model also gives."""
-        edit = Edit(node, self.opset, self._names)
+        edit = Edit(node, self.opset, self.names)
         try:
             yield edit
             edit._commit(self.graph, self.proto.ir_version >= _FREE_INITIALIZERS, outputs or ())

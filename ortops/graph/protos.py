@@ -1,6 +1,8 @@
 """Walking a model's protobuf, for tools that only read it and need not pay for onnx-ir."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
@@ -44,6 +46,20 @@ def with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for graph in subgraphs(node):
             yield from with_subgraphs(graph.node)
+
+
+def sort_nodes(model: onnx.ModelProto) -> None:
+    """Puts each node after those that it reads, where a tool such as a float16 converter has not."""
+    for graph in list(all_graphs(model))[::-1]:  # Moving a node copies its bodies, so they go first.
+        makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+        needs = [[makers[name] for name in names_read(node) if name in makers] for node in graph.node]
+        if any(max(earlier, default=-1) > index for index, earlier in enumerate(needs)):
+            with suppress(CycleError):  # Whoever reads the graph reports it.
+                nodes = [
+                    graph.node[index] for index in TopologicalSorter(dict(enumerate(needs))).static_order()
+                ]
+                del graph.node[:]
+                graph.node.extend(nodes)
 
 
 def kind_of(domain: str, op_type: str) -> str:

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 from ortops.errors import OrtopsError
 
 Target = Literal["any", "cpu", "cuda", "standard"]
+Precision = Literal["float32", "tf32", "float16"]
 InputShapes = Mapping[str, Sequence[int]]
 
 
@@ -19,10 +20,12 @@ class Options:
     input_shapes: InputShapes | None = None
     opset: int | None = None
     strip_nms: bool = False
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         if self.target not in get_args(Target):
             raise OrtopsError(f"target: expected one of {', '.join(get_args(Target))}, got {self.target!r}")
+        check_precision(self.precision)
         if not isinstance(self.opset, Integral | None):
             raise OrtopsError(f"opset: expected an integer, got {self.opset!r}")
         if not isinstance(self.input_shapes, Mapping | None):
@@ -32,6 +35,11 @@ class Options:
                 raise OrtopsError(
                     f"the shape of '{name}': expected sizes from 1, or -1 to keep one, got {sizes!r}"
                 )
+
+
+def check_precision(precision: str) -> None:
+    if precision not in get_args(Precision):
+        raise OrtopsError(f"precision: expected one of {', '.join(get_args(Precision))}, got {precision!r}")
 
 
 def _is_size(size: int) -> bool:

@@ -20,7 +20,8 @@ from ortops.optimizer.clues import may_gain
 from ortops.optimizer.foreign import TRANSLATIONS
 from ortops.optimizer.input_shapes import fix_input_shapes, fixed_sizes
 from ortops.optimizer.nhwc import keep_channels_last
-from ortops.optimizer.options import InputShapes, Options, Target
+from ortops.optimizer.options import InputShapes, Options, Precision, Target
+from ortops.optimizer.precision import set_precision
 from ortops.optimizer.record import record_target
 from ortops.optimizer.rewrites import REWRITES
 from ortops.optimizer.stripping import strip_suppression
@@ -31,6 +32,7 @@ from ortops.shapes import write_shapes
 def optimize(
     model: onnx.ModelProto,
     target: Target = "any",
+    precision: Precision = "float32",
     *,
     input_shapes: InputShapes | None = None,
     opset: int | None = None,
@@ -42,11 +44,13 @@ def optimize(
         model: It is left as it was.
         target: `any` applies what helps on every device, `cpu` and `cuda` all that helps on that one.
             `standard` leaves none of our operators, so that the result needs no library.
+        precision: `float16` converts the layers, and keeps boxes, scores, inputs and outputs as they are.
+            `tf32` lets CUDA sessions on the result use TF32.
         input_shapes: Sizes to fix, by the name of the input. -1 leaves a size as it is.
         opset: The version of the standard operators. What it cannot express is refused.
         strip_nms: Ends the model before its last suppression, with the boxes and scores that enter it.
     """
-    return optimize_and_count(model, Options(target, input_shapes, opset, strip_nms))[0]
+    return optimize_and_count(model, Options(target, input_shapes, opset, strip_nms, precision))[0]
 
 
 def optimize_and_count(model: onnx.ModelProto, options: Options) -> tuple[onnx.ModelProto, Counter[str]]:
@@ -54,7 +58,7 @@ def optimize_and_count(model: onnx.ModelProto, options: Options) -> tuple[onnx.M
     if not isinstance(model, onnx.ModelProto):
         raise OrtopsError(f"expected an onnx.ModelProto, got {type(model).__name__}")
     result = copy.deepcopy(model)
-    if counts := optimize_in_place(result, options):
+    if counts := optimize_in_place(result, options) + set_precision(result, options.precision):
         record_target(result, options.target)
         return result, counts
     del result  # Protobuf would keep its memory if it were overwritten.
@@ -65,9 +69,12 @@ def optimize_and_count(model: onnx.ModelProto, options: Options) -> tuple[onnx.M
 def optimize_in_place(
     model: onnx.ModelProto, options: Options, *, speeding: bool = True, for_session: bool = False
 ) -> Counter[str]:
-    """Always writes the shapes. Without `speeding`, it leaves out the rewrites that only save time."""
+    """Always writes the shapes. Without `speeding`, it leaves out the rewrites that only save time.
+
+    It prepares for the precision, which `set_precision` applies once the model has its weights.
+    """
     counts, source = Counter[str](), opset_of(model)
-    rewrites = [*TRANSLATIONS, *(REWRITES[options.target] if speeding else ())]
+    rewrites = [*TRANSLATIONS, *(_rewrites_for(options) if speeding else ())]
     if options.input_shapes:
         counts["input's sizes fixed"] += fix_input_shapes(model, options.input_shapes)
         rewrites.insert(0, fixed_sizes)
@@ -82,9 +89,8 @@ def optimize_in_place(
     if options.strip_nms:
         counts += apply_rewrites(model, TRANSLATIONS)
         counts["suppression removed, with all that follows it"] += strip_suppression(model)
-    counts += apply_rewrites(
-        model, rewrites, keep_channels_last if speeding and options.target == "cpu" else None, for_session
-    )
+    is_for_the_cpu = speeding and options.target == "cpu" and options.precision != "float16"
+    counts += apply_rewrites(model, rewrites, keep_channels_last if is_for_the_cpu else None, for_session)
     if options.target == "standard":
         counts.update({f"{name} -> standard nodes": count for name, count in lower_in_place(model).items()})
         counts["list that a loop fills -> tensor"] += flatten_lists(model)
@@ -95,6 +101,13 @@ def optimize_in_place(
         if options.opset and not Outline(model).unknown:
             check_loading(model)
     return +counts
+
+
+def _rewrites_for(options: Options) -> Sequence[Rewrite]:
+    """The CPU's own kernels are for float32, so float16 undoes them as the standard target does."""
+    if options.precision == "float16" and options.target in ("any", "cpu"):
+        return list(dict.fromkeys([*REWRITES["any"], *REWRITES["standard"]]))
+    return REWRITES[options.target]
 
 
 def apply_rewrites(

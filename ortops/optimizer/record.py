@@ -16,11 +16,16 @@ KEY = "ortops.optimized_for"
 
 def record_target(model: onnx.ModelProto, target: Target) -> None:
     """Replaces any earlier record. Only the target of a device leaves one."""
-    others = [entry for entry in model.metadata_props if entry.key != KEY]
+    record(model, KEY, _record(model, target) if target in ("cpu", "cuda") else None)
+
+
+def record(model: onnx.ModelProto, key: str, value: str | None) -> None:
+    """Sets an entry of the model's metadata, or removes it."""
+    others = [entry for entry in model.metadata_props if entry.key != key]
     del model.metadata_props[:]
     model.metadata_props.extend(others)
-    if target in ("cpu", "cuda"):
-        model.metadata_props.add(key=KEY, value=_record(model, target))
+    if value is not None:
+        model.metadata_props.add(key=key, value=value)
 
 
 def is_optimized_for(model: onnx.ModelProto, target: Target) -> bool:

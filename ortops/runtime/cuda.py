@@ -1,8 +1,11 @@
-"""Whether sessions can run on a GPU here, and if not, why."""
+"""Whether sessions can run on a GPU here, and if not, why; and the settings with which they do."""
 
 import ctypes
+from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 from onnx import TensorProto, helper
@@ -10,6 +13,24 @@ from onnx import TensorProto, helper
 from ortops.runtime import library
 
 PROVIDER = "CUDAExecutionProvider"
+
+Providers = Sequence[str | tuple[str, dict[str, Any]]]
+ProviderOptions = Sequence[dict[str, Any]] | None
+Settings = list[tuple[str, dict[str, Any]]]
+
+
+def with_settings(providers: Providers, provider_options: ProviderOptions, allows_tf32: bool) -> Settings:
+    """Each provider with its settings. Those that the caller has given for CUDA prevail over ours."""
+    result = []
+    for provider, given in zip_longest(providers, provider_options or []):
+        name, settings = provider if isinstance(provider, tuple) else (provider, given or {})
+        if name == PROVIDER:
+            # TF32, the provider's default for convolutions and products, keeps 10 bits and so moves boxes.
+            settings = {"use_tf32": int(allows_tf32), **settings}
+            if str(settings.get("device_id")) == "0":  # ONNX Runtime warns about plugins if it is named.
+                del settings["device_id"]
+        result.append((name, settings))
+    return result
 
 
 def build() -> str | None:
@@ -39,9 +60,10 @@ def _provider_problem(device_id: int) -> str | None:
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "probe", [x], [y])
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
+    providers = with_settings([PROVIDER], [{"device_id": device_id}], allows_tf32=False)
     try:
         session = onnxruntime.InferenceSession(
-            model.SerializeToString(), None, [(PROVIDER, {"device_id": device_id})], enable_fallback=False
+            model.SerializeToString(), None, providers, enable_fallback=False
         )
         if PROVIDER in session.get_providers():
             return None

@@ -13,6 +13,7 @@ from ortops.errors import OrtopsError, blaming
 from ortops.graph.files import PathLike, without
 from ortops.graph.outline import Outline
 from ortops.graph.weights import resolve_weight_links
+from ortops.optimizer.options import Precision
 from ortops.runtime.session import CPU, InferenceSession
 from ortops.runtime.source import WEIGHTS_FOLDER
 
@@ -27,6 +28,7 @@ def open_session(
     threads: int = 0,
     libraries: Sequence[PathLike] = (),
     optimize: bool = True,
+    precision: Precision | None = None,
     node_by_node: bool = False,
     read_from: Path | None = None,
     options: onnxruntime.SessionOptions | None = None,
@@ -40,6 +42,7 @@ def open_session(
         threads: 0 is one for each core.
         libraries: Other people's operators.
         optimize: False leaves out our rewrites, as a reference must.
+        precision: As in `InferenceSession`.
         node_by_node: Leaves out ONNX Runtime's too, keeps the file's order, and frees each tensor early.
         read_from: The file of which `model` is a changed copy, if it still has its external weights there.
         options: Any further settings.
@@ -62,7 +65,13 @@ def open_session(
             options.add_session_config_entry(WEIGHTS_FOLDER, str(resolve_weight_links(model, read_from)))
         providers = [provider] if provider else None
         session = InferenceSession(
-            model, options, providers, optimize=optimize, libraries=libraries, enable_fallback=False
+            model,
+            options,
+            providers,
+            optimize=optimize,
+            precision=precision,
+            libraries=libraries,
+            enable_fallback=False,
         )
     if name and name not in session.get_providers():
         raise OrtopsError(f"{name} is not usable here; `ortops doctor` says why")

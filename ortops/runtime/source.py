@@ -34,16 +34,28 @@ class Source:
             raise OrtopsError(f"cannot read {self.path or 'the bytes'} as an ONNX model: {error}") from error
         self.outline = Outline(model)
 
+    @property
+    def size(self) -> int:
+        return len(self._content) + self._external_size()
+
+    def whole(self) -> bytes:
+        """The outline's model as it is now, with all its weights."""
+        return b"".join(with_weights(self.outline.model, self._content, self.path))
+
+    def _external_size(self) -> int:
+        locations = weight_files(self.outline.model) - {LEFT_OUT}
+        files = {find_weights(self.path, each) for each in locations} if self.path else set()
+        return sum(file.stat().st_size for file in files)
+
     @contextmanager
     def serialized(self, options: onnxruntime.SessionOptions) -> Iterator[str | bytes]:
         """The outline's model as it is now, whole, for a session with these options that starts meanwhile."""
         model, path = self.outline.model, self.path
-        files = {find_weights(path, each) for each in weight_files(model) - {LEFT_OUT}} if path else set()
-        if path is None or sum(file.stat().st_size for file in files) <= _MOST_BYTES_COPIED:
+        if path is None or self._external_size() <= _MOST_BYTES_COPIED:
             with _in_memory(with_weights(model, self._content, path)) as given:
                 yield given
             return
-        if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < _FIRST_RELEASE_WITH_FOLDER:
+        if runtime_release() < _FIRST_RELEASE_WITH_FOLDER:
             raise OrtopsError(
                 "before 1.21, ONNX Runtime cannot find the external weights of a model in memory"
             )
@@ -65,6 +77,10 @@ def _in_memory(pieces: Pieces) -> Iterator[str | bytes]:
         file.writelines(pieces)
         file.flush()
         yield str(_OPEN_FILES / str(file.fileno()))
+
+
+def runtime_release() -> tuple[int, ...]:
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2]))
 
 
 def config_entry(options: onnxruntime.SessionOptions, key: str) -> str | None:

@@ -17,7 +17,9 @@ from PIL import Image
 
 from ortops.errors import OrtopsError, blaming
 from ortops.inputs import Feeds, InputReader
+from ortops.optimizer.options import Precision
 from ortops.runtime.opening import open_session
+from ortops.runtime.replay import RUNS_BEFORE_CAPTURE
 from ortops.runtime.session import InferenceSession
 
 _IMAGE_SIDE = 640
@@ -42,6 +44,7 @@ class Timed:
     threads: int = 0
     optimize: bool = True
     libraries: Sequence[Path] = ()
+    precision: Precision | None = None
 
     def open(self, options: onnxruntime.SessionOptions | None = None) -> InferenceSession:
         return open_session(
@@ -49,6 +52,7 @@ class Timed:
             str(self.path),
             threads=self.threads,
             optimize=self.optimize,
+            precision=self.precision,
             libraries=self.libraries,
             options=options,
         )
@@ -57,6 +61,11 @@ class Timed:
 def run_times(models: Sequence[Timed], feeds: Feeds, seconds: float = 1) -> list[float]:
     """Each model's median time for a run. They take turns, so that other work slows all alike."""
     sessions = [model.open() for model in models]
+    for model, session in zip(models, sessions, strict=True):
+        for _ in range(
+            2 * RUNS_BEFORE_CAPTURE if session.replay else 0
+        ):  # The capture, and its first checks.
+            _time(model, session, feeds)
     rounds: list[list[float]] = []
     while len(rounds) <= _LEAST_RUNS or (sum(map(sum, rounds[1:])) < seconds and len(rounds) < 1000):
         rounds.append([_time(model, session, feeds) for model, session in zip(models, sessions, strict=True)])

@@ -10,7 +10,7 @@ from onnx import TensorProto
 from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.graph.nesting import check_nesting
-from ortops.graph.protos import all_nodes, subgraphs
+from ortops.graph.protos import all_nodes, sort_nodes, subgraphs
 from ortops.shapes.control_flow import CONTROL_FLOW
 from ortops.shapes.corrections import CORRECTIONS
 from ortops.shapes.equivalents import infer_equivalent
@@ -44,6 +44,7 @@ def infer_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
 def write_shapes(model: onnx.ModelProto) -> None:
     """`infer_shapes` in place."""
     check_nesting(model)
+    sort_nodes(model)
     for function in model.functions:
         del function.value_info[:]
     graph = model.graph

@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
+from typing import get_args
 
 import onnx
 from rich.console import Console
@@ -12,6 +13,7 @@ from ortops.errors import OrtopsError
 from ortops.graph.files import PathLike
 from ortops.inputs import InputReader, Preprocessing, Run, Sources
 from ortops.inputs.metadata import Metadata, read_metadata
+from ortops.optimizer.options import Precision
 from ortops.validation.cluster import compare_on_ray
 from ortops.validation.coco import Annotations
 from ortops.validation.comparison import Comparison
@@ -56,6 +58,7 @@ def validate(
         inputs: Images, `.npz` or `.npy` files, folders of them, or dictionaries of arrays.
         preprocessing: How images become tensors.
         precision: The candidate's, which picks the tolerances: float32, tf32, float16, bfloat16 or int8.
+            It runs as in an `InferenceSession` of that precision, where there is one.
         tolerances: What counts as equal. With `precision`, the fields that you set change its tolerances.
         layout: Which outputs hold the detections. "tensors" compares every output element by element.
         ignore: Outputs to leave out.
@@ -71,7 +74,9 @@ def validate(
     tolerances, cuts = tolerances or Tolerances(), cuts or Cuts()
     if precision:
         tolerances = Tolerances.of(precision, **tolerances.chosen)
-    model = OnnxModel(candidate, provider, libraries, uses_tf32=tolerances.precision == "tf32")
+    asked = precision or (tolerances.precision if tolerances.precision != "float32" else None)
+    runs_in = next((each for each in get_args(Precision) if each == asked), None)
+    model = OnnxModel(candidate, provider, libraries, precision=runs_in)
     other = open_reference(reference, model)
     # Converters often drop the metadata of the model that they started from.
     metadata = own if (own := read_metadata(model.proto)) != Metadata() else other.metadata

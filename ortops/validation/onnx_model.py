@@ -12,10 +12,11 @@ import onnxruntime as ort
 
 from ortops.errors import OrtopsError
 from ortops.graph.files import PathLike, load_model
+from ortops.optimizer.options import Precision
 from ortops.runtime.opening import open_session
 
 PROVIDERS = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_all_providers()}
-CPU, CUDA = PROVIDERS["cpu"], PROVIDERS["cuda"]
+CPU = PROVIDERS["cpu"]
 
 # The types that ONNX Runtime can hand to NumPy.
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -49,7 +50,7 @@ class OnnxModel(LoadsLazily):
         libraries: Sequence[PathLike] = (),
         *,
         is_reference: bool = False,
-        uses_tf32: bool = False,
+        precision: Precision | None = None,
     ) -> None:
         """A reference runs as its file says, and any other model as a session would rewrite it."""
         if not isinstance(source, str | os.PathLike | onnx.ModelProto):
@@ -60,11 +61,11 @@ class OnnxModel(LoadsLazily):
         self.name = f"model {source.graph.name!r}" if isinstance(source, onnx.ModelProto) else str(source)
         self.provider = provider and find_provider(provider)
         self.libraries = [Path(library).absolute() for library in libraries]
-        self.is_reference, self.uses_tf32 = is_reference, uses_tf32
+        self.is_reference, self.precision = is_reference, precision
 
     def reference(self, source: PathLike | onnx.ModelProto, provider: str = CPU) -> "OnnxModel":
         """A model to compare this one with."""
-        return OnnxModel(source, provider, self.libraries, is_reference=True)
+        return OnnxModel(source, provider, self.libraries, is_reference=True, precision="float32")
 
     @cached_property
     def proto(self) -> onnx.ModelProto:
@@ -110,8 +111,8 @@ class OnnxModel(LoadsLazily):
         return open_session(
             model,
             self.name,
-            # Naming CUDA alone would turn TF32 on.
-            provider=(CUDA, {"use_tf32": int(self.uses_tf32)}) if self.provider == CUDA else self.provider,
+            provider=self.provider,
+            precision=self.precision,
             threads=self.threads,
             libraries=self.libraries,
             optimize=not self.is_reference,
