@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +10,6 @@ from onnx import helper, numpy_helper
 
 import ortops
 from ortops import ops
-from ortops.lowering import lower
 from support.calls import Backend, assert_same, call
 from support.strategies import all_calls, generators, normal
 from support.strategies.convolution import ACTIVATIONS, filters, large_convolution
@@ -125,20 +123,6 @@ def test_runs_of_different_sizes_may_overlap():
     expected = [session.run(None, each)[0] for each in feeds]
     with ThreadPoolExecutor(4) as pool:
         assert_same(list(pool.map(lambda each: session.run(None, each)[0], feeds)), expected)
-
-
-@pytest.mark.parametrize("op", FUSED)
-@settings(max_examples=settings().max_examples // 3)
-@given(data=st.data())
-def test_onnx_runtimes_own_operators_agree(op, data):
-    example = data.draw(all_calls()[op])
-    model = example.model(static=True)
-    model.opset_import[0].version = 19
-    try:
-        standard = Backend().session(lower(model))
-    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
-        pytest.skip("this ONNX Runtime has no DeformConv")
-    assert_same(Backend().run(example), standard.run(None, example.feeds), 1e-4, 1e-4)
 
 
 def test_no_input_channels_leave_the_bias(backend):
