@@ -85,7 +85,10 @@ def validate(
     truth = Annotations(annotations, metadata.class_names) if annotations else None
     outputs = OutputReader(layout, metadata, find_selection(model.proto))
     reruns = Reruns(model, tolerances)
-    comparison = Comparison(model, other, reader, outputs, tolerances, cuts, ignored, reruns, bool(truth))
+    names = own.class_names, other.metadata.class_names
+    comparison = Comparison(
+        model, other, reader, outputs, tolerances, cuts, ignored, reruns, bool(truth), names
+    )
     report = Report(model.description, other.name, tolerances, cuts, ignored, metadata.class_names, reader)
 
     console = Console(file=sys.__stderr__)  # The command's own stream lets no escape code through.

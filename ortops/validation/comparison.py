@@ -1,6 +1,6 @@
 """Comparing both models on one input."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
@@ -38,6 +38,8 @@ class Comparison:
     ignored: Collection[str]
     reruns: Reruns
     measures_map: bool
+    class_names: tuple[Sequence[str], Sequence[str]]
+    """Those in the metadata of the model and of the reference."""
 
     def __call__(self, index: int, run: Run) -> InputResult:
         sample = self.input_reader.read(run)
@@ -52,12 +54,17 @@ class Comparison:
         with np.errstate(all="ignore"):  # Outputs may hold NaN and infinity.
             ways = self.output_reader.readings(got, want, Frames(sample))
             self._refuse_idle_options(ways, want)
-            results = [InputResult(index, name, files=files) for _ in ways]
+            results = [InputResult(index, name, files=files, problems=self._renamed_classes()) for _ in ways]
             for result, way in zip(results, ways, strict=True):
                 self._compare(result, way, got, want, sample, self.measures_map and way is ways[0])
         if len({bool(result.failures) for result in results}) > 1:
             results[0].ambiguity = list(map(_verdict_of, results, ways))
         return results[0]
+
+    def _renamed_classes(self) -> list[str]:
+        """The same label then means another thing to the user. A file without names contradicts nothing."""
+        pairs = enumerate(zip(*self.class_names, strict=False))
+        return [f"the metadata calls label {n} {a!r}, against {b!r}" for n, (a, b) in pairs if a != b][:1]
 
     def _kept(self, outputs: Outputs) -> Outputs:
         return {name: array for name, array in outputs.items() if name not in self.ignored}
@@ -147,7 +154,7 @@ class Comparison:
                 self._compare_tensor(result, name, ours.entries(name)[padding], theirs.entries(name)[padding])
 
     def _compare_tensor(self, result: InputResult, name: str, got: np.ndarray, want: np.ndarray) -> None:
-        error = output_error(got, want)
+        error = output_error(got, want, self.tolerances.is_noisy)
         if error > self.tolerances.tensor:
             result.problems.append(f"output {name!r}: {describe_difference(got, want, error)}")
         if error or (np.nan_to_num(want.astype(np.float64)) if is_float(want) else want.astype(bool)).any():

@@ -7,8 +7,8 @@ import numpy as np
 from ortops.validation.detections import Detections
 from ortops.validation.geometry import Keypoints, Masks
 from ortops.validation.geometry.base import distance, largest
-from ortops.validation.settings import Criteria
-from ortops.validation.tensors import output_errors
+from ortops.validation.settings import Criteria, Tolerances
+from ortops.validation.tensors import output_errors, row_errors
 
 
 class Kind(StrEnum):
@@ -69,13 +69,13 @@ def compare_rows(a: Detections, b: Detections, criteria: Criteria) -> np.ndarray
     is_weak = np.minimum(a.scores, b.scores) < criteria.detection_score
     mark(Kind.RESCORED, is_rescored & (is_weak | ~has_other_label))
     for name, values in b.values.items():
-        mark(Kind.VALUES, _value_errors(a.values[name], values) > tolerances.tensor)
+        mark(Kind.VALUES, _differ(a.values[name], values, tolerances))
     for ours, theirs in zip(a.shapes, b.shapes, strict=True):
         rows = agreeing.copy()
         if isinstance(ours, Masks) and isinstance(theirs, Masks) and theirs.is_mixed:
             # The masks of thousands of background anchors are compared through their coefficients alone.
             is_background = np.maximum(a.scores, b.scores) < criteria.detection_score
-            differs = _value_errors(ours.selection, theirs.selection) > tolerances.tensor
+            differs = _differ(ours.selection, theirs.selection, tolerances)
             mark(Kind.MASK, differs & (is_background | (not tolerances.iou)))
             rows = agreeing & ~is_background
         if isinstance(theirs, Masks | Keypoints):
@@ -86,5 +86,7 @@ def compare_rows(a: Detections, b: Detections, criteria: Criteria) -> np.ndarray
     return kinds
 
 
-def _value_errors(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    return largest(output_errors(ours, theirs)) if ours.shape == theirs.shape else np.full(len(ours), np.inf)
+def _differ(ours: np.ndarray, theirs: np.ndarray, tolerances: Tolerances) -> np.ndarray:
+    if ours.shape != theirs.shape:
+        return np.ones(len(ours), bool)
+    return row_errors(output_errors(ours, theirs), tolerances.is_noisy) > tolerances.tensor

@@ -134,7 +134,7 @@ def summarise(matching: Matching, frame: Frame, padding: int) -> ImageResult:
     counts.update(
         agreeing=int((is_left_out & ~matching.fails).sum()),
         differing=int((is_left_out & matching.fails).sum()),
-        ignored=int(matching.is_ignored.sum()),
+        ignored=int((matching.is_ignored & (matching.positions != ALONE)).sum(axis=1).max()),
     )
     ours, theirs = matching.ours[entries], matching.theirs[entries]
     causes = (matching.causes.get(entry, "") for entry in entries.tolist())

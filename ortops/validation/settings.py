@@ -55,6 +55,11 @@ class Tolerances:
         return {name: value for name, value in asdict(self).items() if value != usual[name]}
 
     @property
+    def is_noisy(self) -> bool:
+        """Whether the model has a lower precision than its reference."""
+        return self.precision != "float32"
+
+    @property
     def iou_margin(self) -> float:
         """How far the IoU of two boxes can change while each stays equal to itself."""
         return max(self.box / 100, (1 - (self.iou or 1)) / 2)
@@ -63,10 +68,10 @@ class Tolerances:
 # docs/validate.md says how these follow from `python -m benchmarks.tolerances`.
 _BY_PRECISION = {
     "float32": Tolerances(),
-    "tf32": Tolerances(score=0.03, box=1, iou=0.95, tensor=0.05, min_score=0.05),
-    "float16": Tolerances(score=0.03, box=1, iou=0.95, tensor=0.05, min_score=0.05),
+    "tf32": Tolerances(score=0.03, box=1, iou=0.95, tensor=0.15, min_score=0.05),
+    "float16": Tolerances(score=0.03, box=1, iou=0.95, tensor=0.15, min_score=0.05),
     "bfloat16": Tolerances(score=0.1, box=1.5, iou=0.9, tensor=0.25, min_score=0.25, share=0.01),
-    "int8": Tolerances(score=0.15, box=2, iou=0.8, tensor=0.5, min_score=0.5, share=0.02),
+    "int8": Tolerances(score=0.15, box=2, iou=0.8, tensor=0.5, min_score=0.25, share=0.02),
 }
 
 

@@ -1,8 +1,13 @@
 """The distance between two tensors."""
 
+import math
+
 import numpy as np
 
 _ALL_WHOLE_FROM = np.float32(2**24)
+_LARGEST_OVER_MEAN = 5
+# A sigmoid's results near 0 are often computed from numbers near 1, and round as coarsely as those.
+_ROUNDING_OF_A_PROBABILITY = 2**-23
 
 
 def is_float(array: np.ndarray) -> bool:
@@ -37,8 +42,19 @@ def relative_error(got: np.ndarray, want: np.ndarray) -> float:
     return float(relative_errors(got, want, typical(want)).max(initial=0))
 
 
-def output_error(got: np.ndarray, want: np.ndarray) -> float:
-    return float(output_errors(got, want).max(initial=0)) if got.shape == want.shape else np.inf
+def output_error(got: np.ndarray, want: np.ndarray, is_noisy: bool) -> float:
+    if got.shape != want.shape:
+        return np.inf
+    return float(row_errors(output_errors(got, want).reshape(1, -1), is_noisy)[0])
+
+
+def row_errors(errors: np.ndarray, is_noisy: bool) -> np.ndarray:
+    """The largest in each row. Lower precision is allowed a few large errors, but not that many."""
+    errors = errors.reshape(len(errors), math.prod(errors.shape[1:]))
+    largest = errors.max(axis=1, initial=0)
+    return (
+        np.maximum(largest, _LARGEST_OVER_MEAN * errors.mean(axis=1)) if is_noisy and errors.size else largest
+    )
 
 
 def output_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
@@ -59,6 +75,9 @@ def output_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
         scale = np.where(is_large.any(axis=others, keepdims=True), scale, np.minimum(scale, 1))
         must_be_equal = must_be_equal | ~has_fraction.any(axis=others, keepdims=True)
     errors = relative_errors(got, want, scale)
+    if ((want >= 0) & (want <= 1)).all():
+        is_coarse = want % (_ROUNDING_OF_A_PROBABILITY / 4) == 0
+        errors = np.where(is_coarse & (np.abs(got - want) <= _ROUNDING_OF_A_PROBABILITY), 0, errors)
     return np.where(must_be_equal & (np.round(got) != want), np.maximum(errors, 1), errors)
 
 

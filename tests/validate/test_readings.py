@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import parser
+from onnx import helper, parser
 from PIL import Image
 
 import ortops
@@ -162,3 +162,34 @@ def test_a_map_of_probabilities_is_no_table(shape):
     chances[..., 20:40, 30:90] = 0.9
     report = compare({"map": chances + np.float32(4e-13)}, {"map": chances})
     assert report.passed and not report.readings
+
+
+def test_the_rounding_of_a_sigmoid_near_zero_is_no_difference():
+    chances = np.float32([0, 0, 1, 0, 70]) * 2**-25
+    assert compare({"map": chances + np.float32(3.4e-8)}, {"map": chances}).passed
+    assert not compare({"map": chances * 2}, {"map": chances}).passed
+
+
+def test_class_names_must_agree():
+    (model, feeds), (reference, _) = passing_through(apart()), passing_through(apart())
+    helper.set_model_props(model, {"names": "{0: 'cat', 1: 'dog'}"})
+    assert ortops.validate(model, reference, feeds).passed
+    helper.set_model_props(reference, {"names": "{0: 'dog', 1: 'cat'}"})
+    assert "calls label 0 'cat', against 'dog'" in ortops.validate(model, reference, feeds).summary()
+
+
+def test_a_count_that_hides_boxes_fails_in_every_reading():
+    got, want = ({name: each[None] for name, each in apart(num_dets=np.int32([n])).items()} for n in (0, 3))
+    assert compare(got, want).verdict == "fail"
+
+
+def test_int8_excuses_neither_weak_detections_nor_a_scaled_output():
+    def with_a_sure_one(score):
+        outputs = one_class_anchors(score)
+        outputs["output0"][0, 4, 100] = 0.9
+        return outputs
+
+    assert compare(with_a_sure_one(0.01), with_a_sure_one(0.45), precision="int8").verdict == "fail"
+    ages = np.float32([20.5, 31.5, 45.5])
+    assert compare(apart(age=ages * 1.8), apart(age=ages), precision="int8").verdict == "fail"
+    assert compare(apart(age=ages * 1.05), apart(age=ages), precision="int8").passed

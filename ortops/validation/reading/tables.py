@@ -101,12 +101,11 @@ class Table:
 
     @cached_property
     def miscounts(self) -> list[int]:
-        """By how much the count of each image exceeds the detections that it covers."""
+        """By how much the count of each image exceeds its detections."""
         if not self.layout.counts:
             return []
         counts = self.outputs[self.layout.counts].ravel()
-        covered = [int(self._is_counted[rows].sum()) for rows in self.rows_by_image]
-        return [int(count) - rows for count, rows in zip(counts, covered, strict=True)]
+        return [int(count) - len(rows) for count, rows in zip(counts, self.rows_by_image, strict=True)]
 
     def entries(self, name: str) -> np.ndarray:
         """An output that has an entry for each row, indexed by row."""

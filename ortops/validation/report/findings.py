@@ -20,8 +20,8 @@ _LISTED_FAILURES = 8
 _ERRORS = {
     "score": "{:.2g} in score",
     "box": "{:.2g} px",
-    "mask": "{:.2g} in mask IoU",
-    "keypoints": "{:.2g} in OKS",
+    "mask": "{:.2g} of a perfect mask IoU",
+    "keypoints": "{:.2g} of a perfect OKS",
 }
 
 
