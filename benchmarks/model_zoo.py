@@ -109,6 +109,15 @@ def _retinanet(path: Path) -> None:
     )
 
 
+def _deeplab(path: Path) -> None:
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    module = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None)
+    _network(module, lambda module, images: module(images)["out"], (2, 3, 384, 384), path)
+
+
 def _logits_and_boxes(module: Any, images: Any) -> Any:
     outputs = module(images)
     return outputs.logits, outputs.pred_boxes
@@ -237,6 +246,7 @@ SURVEY = [
     _timm("hgnetv2_b0", 2, 320, 320),
     _timm("mobilevit_xs", 1, 256, 256),
     _timm("vit_tiny_patch16_224", 1, 224, 224),
+    Model("DeepLabV3 MobileNet, 2×384×384", "random", _deeplab),
     _yolo("YOLOv5n, 1×352×608, dynamic", "yolov5n", (1, 3, 352, 608), dynamic=True),
     _yolo("YOLOv6n, 1×416×416", "yolov6n", (1, 3, 416, 416)),
     _yolo("YOLOv9t, 2×320×320", "yolov9t", (2, 3, 320, 320)),

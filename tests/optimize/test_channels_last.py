@@ -192,6 +192,14 @@ def test_quantized_and_float16_networks_are_left_to_onnxruntime():
     assert_left_alone(parse(changed(text, "float", "float16")), "cpu")
 
 
+@pytest.mark.parametrize(("side", "kind"), [(24, "Conv"), (200, "NhwcConv2d")])
+def test_a_layer_that_reads_much_padding_is_left_to_onnxruntime(side, kind):
+    maps = f"float[1, 32, {side}, {side}]"
+    model = parse(f"({maps} x) => ({maps} y) {{ y = Conv<dilations=[12, 12], pads=[12, 12, 12, 12]>(x, w) }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((32, 32, 3, 3), np.float32), "w"))
+    assert op_types(ortops.optimize(model, "cpu")) == {kind: 1}
+
+
 def test_roi_align_reads_the_convolution_as_it_is():
     model = network("z = Relu(a)")
     pooling = parse(

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from ortops.errors import Unsupported
 from ortops.graph import matching as m
 from ortops.graph.editing import Edit
 from ortops.optimizer.clues import CONVOLUTIONS
@@ -109,7 +110,7 @@ def _convert(maps: Maps, node: ir.Node, pattern: Pattern | None) -> bool:
         try:
             handler(maps, node)
             return True
-        except m.NoMatch:
+        except (m.NoMatch, Unsupported):  # The latter if the model's opset lacks a node.
             continue
     return False
 

@@ -13,6 +13,7 @@ from ortops.optimizer.nhwc.layers import Convolution, Layer, Source, view_of
 from ortops.optimizer.nhwc.maps import Maps, channels_of
 
 _MAPPINGS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+_MANY_CHANNELS, _WIDE_PADDING = 32, 4
 
 
 def convolution(maps: Maps, node: ir.Node) -> None:
@@ -26,6 +27,7 @@ def convolution(maps: Maps, node: ir.Node) -> None:
     operator: type[ops.Operator]
     if node.op_type == "Conv":
         operator = ops.NhwcConv2d
+        m.expect(not _is_much_padding(kernel, fields["pads"], y))
         if "auto_pad" not in fields and (padded := m.attempt(_without_padding, x, fields["pads"])):
             x, fields["pads"] = padded
         m.expect("auto_pad" not in fields or fields["dilations"] == [1, 1])  # ONNX Runtime refuses it too.
@@ -63,6 +65,14 @@ def _window(node: ir.Node) -> dict[str, Any]:
     m.expect([len(numbers) for numbers in fields.values()] == [2, 2, 4])
     m.expect(all(0 <= number <= LONGEST_STEP for numbers in fields.values() for number in numbers))
     return fields | ({"auto_pad": auto_pad.lower()} if auto_pad in ("SAME_UPPER", "SAME_LOWER") else {})
+
+
+def _is_much_padding(kernel: list[int], pads: list[int], y: ir.Value) -> bool:
+    """As in DeepLab's dilated layers. ONNX Runtime skips the padding, where we would multiply zeros."""
+    if kernel[1] < _MANY_CHANNELS or max(pads) < _WIDE_PADDING:
+        return False
+    height, width = m.shape(y)[2:]
+    return not isinstance(height, int) or not isinstance(width, int) or min(height, width) < 10 * max(pads)
 
 
 def _without_padding(x: ir.Value, pads: list[int]) -> tuple[ir.Value, list[int]]:
