@@ -31,6 +31,7 @@ from ortops.lowering.steps import (
 
 # Max pooling reads windows of this many rows or columns, merged beforehand, where a bin has as many.
 _MERGED = 3
+_HALF_OF_THE_DIGITS = 2**12  # of float32's 24 bits
 
 
 class _Rois(NamedTuple):
@@ -78,8 +79,16 @@ def _axes(g: Builder, op: Any, x: Value, rois: _Rois) -> tuple[_Axis, _Axis]:
 
 
 def _divided(g: Builder, x: Value, divisor: int) -> Value:
-    """OpenVINO multiplies by the reciprocal of a constant divisor, which rounds differently."""
-    return x / greater(g, lesser(g, x, 0), divisor)
+    """The correctly rounded quotient, even in OpenVINO, which multiplies by the divisor's reciprocal."""
+    quotient = _unfused(g, x / divisor)
+    if divisor.bit_count() == 1 or divisor >= _HALF_OF_THE_DIGITS:
+        return quotient
+    # Each half of the quotient's digits has an exact product with the divisor, so the remainder is exact.
+    finite = g.clip(quotient, -1e30, 1e30)
+    large = _unfused(g, finite * (_HALF_OF_THE_DIGITS + 1))
+    high = _unfused(g, large - _unfused(g, large - finite))
+    remainder = _unfused(g, x - high * divisor) - _unfused(g, finite - high) * divisor
+    return _unfused(g, quotient + _unfused(g, g.clip(remainder, -1, 1) / divisor))
 
 
 class _Span(NamedTuple):

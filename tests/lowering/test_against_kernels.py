@@ -61,8 +61,9 @@ def suits_openvino(call):
     )
 
 
+# OpenVINO 2026.5 aborts the process on some calls of the gradient of a crop.
 @pytest.mark.slow
-@pytest.mark.parametrize("op", LOWERED)
+@pytest.mark.parametrize("op", [op for op in LOWERED if op != "CropTensorGrad"])
 @settings(max_examples=2 * EXAMPLES)
 @given(data=st.data(), has_sizes=st.booleans(), opset=st.sampled_from([18, 11]))
 def test_in_openvino(op, data, has_sizes, opset):

@@ -68,6 +68,17 @@ def test_an_image_without_candidates(op, score, runtime):
     check(nms.model(static=True), nms.feeds, runtime)
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("op", ["RoiPool", "PSRoiPool"])
+def test_bins_that_end_exactly_on_a_cell(op, runtime):
+    """The last bit of a bin's width decides whether it reaches the next cell."""
+    rois = F([[start, 0, end, 0] for start in range(-1, 8) for end in range(start, 120)])
+    for bins in (3, 7):
+        settings = {"pooled_height": 1, "pooled_width": bins, "spatial_scale": 0.5}
+        pooling = call(op, x=normal(RANDOM, 1, bins, 1, 64), rois=rois, **settings)
+        check(pooling.model(static=True), pooling.feeds, runtime)
+
+
 def test_float16_stays_float16():
     pooling = call("RoiPool", x=MAPS.astype(np.float16), rois=ROIS.astype(np.float16), **BINS)
     check(pooling.model(static=True), pooling.feeds)
