@@ -34,7 +34,7 @@ def activated(g: Builder, op: Any, v: Value) -> Value:
     return result if op.y_shift == 0 else result + op.y_shift
 
 
-def _fused(g: Builder, op: Any, sums: Value, residual: Value | None) -> Value:
+def fused(g: Builder, op: Any, sums: Value, residual: Value | None) -> Value:
     if residual is None:
         return activated(g, op, sums)
     return activated(g, op, sums) + residual if op.residual_last else activated(g, op, sums + residual)
@@ -45,7 +45,7 @@ def _bias_activation(
     g: Builder, op: ops.BiasActivation, x: Value, bias: Value | None, residual: Value | None
 ) -> Outputs:
     """It lowers to a node for each step."""
-    return [_fused(g, op, x if bias is None else x + bias, residual)]
+    return [fused(g, op, x if bias is None else x + bias, residual)]
 
 
 def _nearest(g: Builder, x: Value, scales: Any = None, sizes: Value | None = None) -> Value:
@@ -61,7 +61,7 @@ def finished(g: Builder, op: Any, sums: Value, residual: Value | None) -> Output
             residual = g.slice(residual, [1], [op.residual_offset], g.size(sums, 1) + op.residual_offset)
         if getattr(op, "resize_residual", False):
             residual = _nearest(g, residual, sizes=g.shape(sums))
-    y = _fused(g, op, sums, residual)
+    y = fused(g, op, sums, residual)
     return [y if getattr(op, "y_layout", "nhwc") == "nchw" else g.transpose(y, TO_NHWC)]
 
 
@@ -173,4 +173,4 @@ def _linear(
     """It lowers to `MatMul`, with a node for each fused step."""
     w = g.transpose(w, [1, 0]) if op.transposed else w
     sums = g.op("MatMul", x, w if w_scale is None else w * w_scale)
-    return [_fused(g, op, sums if bias is None else sums + bias, residual)]
+    return [fused(g, op, sums if bias is None else sums + bias, residual)]

@@ -20,6 +20,7 @@ ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 CONVOLUTIONS = ("Conv", "ConvTranspose", "DeformConv")
 # ONNX Runtime fuses these with the nodes around them, into integer kernels.
 QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "ConvInteger")
+SUPPRESSIONS = ("NonMaxSuppression", "GreedyNms", "MultiClassNms", "MatrixNms", "GenerateProposals")
 CPU_ONLY = tuple(name for name, operator in ops.OPERATORS.items() if "cuda" not in operator.devices)
 
 _SHORT_ROW, _LONG_ROW, _LONGEST_ROW = 4, 128, 2**18
@@ -34,7 +35,15 @@ Sizes = Sequence[Any]
 def may_gain(outline: Outline, target: Target) -> bool:
     if outline.unknown or _on_every_device(outline):
         return True
-    return _on_the_cpu(outline) if target == "cpu" else target != "any" and _was_made_for_the_cpu(outline)
+    if target == "cpu":
+        return _on_the_cpu(outline) or outline.has("BiasActivation")
+    return (target == "cuda" and _on_cuda(outline)) or (target != "any" and _was_made_for_the_cpu(outline))
+
+
+def _on_cuda(o: Outline) -> bool:
+    if o.has(*SUPPRESSIONS, "GatherND") or (o.has("Resize", "Pad") and o.has("Loop", "Shape")):
+        return True
+    return bool(o.has(*CONVOLUTIONS, "Gemm") or o.readers("MatMul", "Add")) and not o.has(*QUANTIZED)
 
 
 def _on_every_device(o: Outline) -> bool:

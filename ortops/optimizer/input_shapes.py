@@ -60,3 +60,18 @@ def fixed_sizes(node: ir.Node, edit: Edit) -> list[Value]:
     arrays = [known(value) for value in node.outputs]
     m.expect(all(array is not None and array.dtype.kind in "biu" for array in arrays))
     return [edit.constant(m.constant(value)) for value in node.outputs]
+
+
+@rewrite("size computed from fixed sizes -> constant", "Resize", "Pad")
+def computed_sizes(node: ir.Node, edit: Edit) -> list[Value]:
+    """Detectors compute the size of their resized image in floats, which shape inference does not follow.
+
+    ONNX Runtime would, but only as far as the first of our nodes.
+    """
+    m.expect(not all(isinstance(size, int) for size in m.shape(node.outputs[0])))
+    computed = [
+        each for each in node.inputs[1:] if each and each.producer() and not m.made_by(each, "Constant")
+    ]
+    m.expect(computed)
+    constants = {each: edit.constant(m.constant(each)) for each in computed}
+    return edit.copy(node, [constants.get(each, each) if each else None for each in node.inputs])

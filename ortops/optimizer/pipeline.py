@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import onnx
 
@@ -16,15 +17,18 @@ from ortops.graph.outline import Outline
 from ortops.graph.protos import opset_of
 from ortops.lowering import lower_in_place
 from ortops.lowering.sequences import flatten_lists
-from ortops.optimizer.clues import may_gain
+from ortops.optimizer.clues import SUPPRESSIONS, may_gain
+from ortops.optimizer.for_cuda import fuse_layers
 from ortops.optimizer.foreign import TRANSLATIONS
 from ortops.optimizer.input_shapes import fix_input_shapes, fixed_sizes
 from ortops.optimizer.nhwc import keep_channels_last
 from ortops.optimizer.options import InputShapes, Options, Precision, Target
+from ortops.optimizer.padding import pad_rows
 from ortops.optimizer.precision import set_precision
 from ortops.optimizer.record import record_target
 from ortops.optimizer.rewrites import REWRITES
 from ortops.optimizer.stripping import strip_suppression
+from ortops.runtime.layout import has_channels_last_kernels
 from ortops.runtime.opening import check_loading
 from ortops.shapes import write_shapes
 
@@ -89,8 +93,14 @@ def optimize_in_place(
     if options.strip_nms:
         counts += apply_rewrites(model, TRANSLATIONS)
         counts["suppression removed, with all that follows it"] += strip_suppression(model)
-    is_for_the_cpu = speeding and options.target == "cpu" and options.precision != "float16"
-    counts += apply_rewrites(model, rewrites, keep_channels_last if is_for_the_cpu else None, for_session)
+    last: Callable[[Editor], Counter[str]] | None = None
+    if speeding and options.target == "cpu" and options.precision != "float16":
+        last = keep_channels_last
+    elif speeding and options.target == "cuda":
+        last = partial(fuse_layers, channels_last=not for_session or has_channels_last_kernels())
+        if Outline(model).has(*SUPPRESSIONS):
+            counts += apply_rewrites(model, rewrites, pad_rows)
+    counts += apply_rewrites(model, rewrites, last, for_session)
     if options.target == "standard":
         counts.update({f"{name} -> standard nodes": count for name, count in lower_in_place(model).items()})
         counts["list that a loop fills -> tensor"] += flatten_lists(model)

@@ -26,6 +26,7 @@ from ortops.optimizer.record import is_optimized_for
 from ortops.runtime import cuda
 from ortops.runtime.card import TURNS, Card, is_on_a_card
 from ortops.runtime.cuda import ProviderOptions, Providers, Settings
+from ortops.runtime.layout import start_on_cuda
 from ortops.runtime.library import get_library_path
 from ortops.runtime.replay import Replay
 from ortops.runtime.source import Source, config_entry
@@ -168,7 +169,10 @@ class InferenceSession(onnxruntime.InferenceSession):
         if self._precision == "float16":
             given, counts = _in_float16(given, on_the_cpu=bool(settings) and settings[0][0] == CPU)
         with self._turn():
-            start(given)
+            if self._card and self._optimizes:
+                start_on_cuda(start, given, self._options)
+            else:
+                start(given)
         self.rewrites = counts
         if self._card and self._replays and _leave_graphs_to_us(settings, self._options):
             self.replay = Replay(
@@ -254,9 +258,10 @@ def _open_part(
     providers = [(name, chosen | {"enable_cuda_graph": int(captures)}), *others]
     # Options cannot be copied, and a refusal to capture is no error for the user.
     level, options.log_severity_level = options.log_severity_level, 4
+    arguments = arguments | {"enable_fallback": False}
     try:
-        return onnxruntime.InferenceSession(
-            model, options, providers, **arguments | {"enable_fallback": False}
+        return start_on_cuda(
+            lambda given: onnxruntime.InferenceSession(given, options, providers, **arguments), model, options
         )
     finally:
         options.log_severity_level = level

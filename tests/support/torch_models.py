@@ -114,3 +114,19 @@ def assert_same_detections(model, detector, images, least):
         for key, tolerance in TOLERANCES.items():
             if key in got:
                 np.testing.assert_allclose(got[key], expected[key][partners], 0, tolerance, err_msg=key)
+
+
+def tiny_detector(name, image):
+    """One of torchvision's detectors on a pyramid, with five layers of 8 channels as its backbone."""
+    from torchvision import ops
+    from torchvision.models import detection
+
+    has_two_stages = name.endswith("RCNN")
+    layers = [ops.Conv2dNormActivation(8 if index else 3, 8, stride=2, norm_layer=None) for index in range(5)]
+    levels = {str(index): str(index - 1) for index in range(1 if has_two_stages else 2, 5)}
+    extra = None if has_two_stages else ops.feature_pyramid_network.LastLevelP6P7(32, 32)
+    backbone = detection.backbone_utils.BackboneWithFPN(
+        nn.Sequential(*layers), levels, [8] * len(levels), 32, extra
+    )
+    limits = {"rpn_pre_nms_top_n_test": 200, "rpn_post_nms_top_n_test": 50} if has_two_stages else {}
+    return randomised(getattr(detection, name)(backbone, 5, min_size=128, max_size=160, **limits), [image])

@@ -13,14 +13,14 @@ from ortops.optimizer.nhwc.layers import Layer, PerChannel, Source
 
 class CpuKernels:
     def layer(self, g: Edit, layer: Layer, layout: Layout) -> Value:
-        fields = _ending(layer) | {"bias": _row(layer.bias), "scale": layer.gate}
+        fields = _ending(layer) | {"bias": row(layer.bias), "scale": layer.gate}
         if (convolution := layer.convolution) is None:
             return g.ours(
-                ops.NhwcElementwise, factors=_row(layer.scale), **fields, **_gathering(layer.sources)
+                ops.NhwcElementwise, factors=row(layer.scale), **fields, **_gathering(layer.sources)
             )
         fields |= {
             "w": convolution.weights,
-            "w_scale": _row(layer.scale),
+            "w_scale": row(layer.scale),
             "y_layout": layout,
             **convolution.fields,
         }
@@ -58,15 +58,20 @@ def _gathering(sources: tuple[Source, ...]) -> dict[str, Any]:
     return fields
 
 
-def _ending(layer: Layer) -> dict[str, Any]:
+def activation_of(layer: Layer) -> dict[str, Any]:
     fields: dict[str, Any] = {"y_scale": layer.y_scale, "y_shift": layer.y_shift}
     if activation := layer.activation:
         fields |= {"activation": activation.name, "alpha": activation.alpha, "beta": activation.beta}
+    return fields
+
+
+def _ending(layer: Layer) -> dict[str, Any]:
+    fields = activation_of(layer)
     if residual := layer.residual:
         fields |= {"residual": residual.tensor, "residual_offset": residual.offset}
         fields["residual_last"] = layer.residual_last
     return fields
 
 
-def _row(numbers: PerChannel | None) -> PerChannel | None:
+def row(numbers: PerChannel | None) -> PerChannel | None:
     return np.ascontiguousarray(numbers, np.float32) if isinstance(numbers, np.ndarray) else numbers

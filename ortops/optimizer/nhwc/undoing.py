@@ -1,4 +1,4 @@
-"""Takes a file that was made for the CPU back to NCHW, for devices that lack our channels-last kernels."""
+"""Takes a file that was made for one device back to standard nodes on NCHW maps, for another."""
 
 import onnx_ir as ir
 
@@ -7,6 +7,7 @@ from ortops.graph import matching as m
 from ortops.graph.editing import Edit, Results, rewrite
 from ortops.graph.values import Value
 from ortops.lowering import lower_node
+from ortops.lowering.convolution import fused
 from ortops.ops.convolution import TO_NCHW, TO_NHWC
 from ortops.optimizer.clues import CPU_ONLY
 
@@ -23,6 +24,21 @@ def _roi_align(node: ir.Node, edit: Edit) -> Value:
 @rewrite("fused CPU operator -> standard nodes", *CPU_ONLY)
 def _lowered(node: ir.Node, edit: Edit) -> Results:
     return lower_node(edit, node)
+
+
+@rewrite("BiasActivation -> standard nodes", "BiasActivation")
+def _bias_activation(node: ir.Node, edit: Edit) -> Results:
+    """After a convolution its steps go before the transpose, where they can be fused in another way."""
+    planes = m.attempt(_before_transpose, m.operand(node), TO_NHWC)
+    if planes is None:
+        return lower_node(edit, node)
+    x, bias, residual = (
+        each and edit.tensor(each) for each in (planes, *(m.optional(node, i) for i in (1, 2)))
+    )
+    assert x is not None
+    sums = x if bias is None else x + edit.unsqueeze(bias, [1, 2])
+    op = ops.parse(ir.serde.serialize_node(node))
+    return edit.transpose(fused(edit, op, sums, residual and edit.transpose(residual, TO_NCHW)), TO_NHWC)
 
 
 @rewrite("mean of a channels-last map -> ReduceMean", "Reduce")
@@ -48,4 +64,6 @@ def _before_transpose(value: ir.Value, order: tuple[int, ...]) -> ir.Value:
     return m.operand(transpose)
 
 
-TO_CHANNELS_FIRST = (_roi_align, _lowered, _global_pool, _round_trip)
+TIDYING = (_global_pool, _round_trip)
+TO_CHANNELS_FIRST = (_roi_align, _lowered, *TIDYING)
+FROM_CUDA = (_bias_activation, _round_trip)

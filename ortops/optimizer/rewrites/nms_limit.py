@@ -50,6 +50,8 @@ def _rows_read(node: ir.Node, index: int, rank: int) -> float:
             return _rows_needed(result, 1 + m.rank(m.operand(node, 1)))
         case "Gather", 1 if m.attribute(node, "axis", 0) == 0:
             return _rows_needed(result, rank + m.rank(m.operand(node)) - 1)
+        case "Shape", 0 if (m.attribute(node, "start", 0), m.attribute(node, "end")) == (0, 1):
+            return _count_needed(result)
         case "Slice", 0:
             along, start, end = m.cut(node)
             if along != 0:
@@ -57,3 +59,16 @@ def _rows_read(node: ir.Node, index: int, rank: int) -> float:
             m.expect(m.scalar(start) >= 0 and 0 <= m.scalar(end) < 2**31 - 1)
             return m.scalar(end)
     raise m.NoMatch
+
+
+def _count_needed(count: ir.Value) -> float:
+    """The k of `min(count, k)`, where nothing else reads the number of rows."""
+    m.expect(not count.is_graph_output())
+    limits = []
+    for node, index in count.uses():
+        if m.kind(node) in m.VIEWS and index == 0:
+            limits.append(_count_needed(node.outputs[0]))
+        else:
+            m.expect(m.kind(node) == "Min")
+            limits.append(m.with_scalar(node)[1])
+    return max(limits, default=0)

@@ -135,6 +135,8 @@ class Replay:
         return split(self._with_shapes(signature)).head.SerializeToString()
 
     def _with_shapes(self, signature: Signature | None) -> onnx.ModelProto:
+        from ortops.optimizer.input_shapes import computed_sizes
+        from ortops.optimizer.pipeline import apply_rewrites
         from ortops.shapes import write_shapes
 
         model = onnx.ModelProto.FromString(self._model)
@@ -146,6 +148,8 @@ class Replay:
             for dim in tensor.shape.dim:
                 dim.ClearField("dim_param")  # Sizes of one name may differ in a run.
         write_shapes(model)
+        if signature:
+            apply_rewrites(model, [computed_sizes])
         return model
 
     def _stop(self, reason: str) -> None:

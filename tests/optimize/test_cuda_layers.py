@@ -1,0 +1,118 @@
+"""The `cuda` target's convolutions and products, held on the CPU to their originals."""
+
+import os
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import ortops
+from support.calls import Backend
+from support.networks import Network
+from support.rewriting import assert_equivalent, changed, op_types, optimized, parse, random_feeds
+
+NETWORKS = int(os.environ.get("ORTOPS_NETWORKS", "12"))
+
+
+def assert_close_to_the_original(network, outputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    original = onnxruntime.InferenceSession(
+        network.model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+    for actual, wanted in zip(outputs, original.run(None, network.feeds), strict=True):
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
+        np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-4 * max(np.abs(wanted).max(), 1))
+
+
+@pytest.mark.parametrize("seed", range(2000, 2000 + NETWORKS))
+def test_random_networks(seed):
+    network = Network(seed)
+    result = optimized(network.model, "cuda")
+    assert_close_to_the_original(network, Backend().session(result).run(None, network.feeds))
+
+
+@pytest.mark.parametrize("target", ["cpu", "standard"])
+@pytest.mark.parametrize("seed", range(3000, 3000 + NETWORKS // 4))
+def test_a_file_for_cuda_converts_to_another_target(seed, target):
+    network = Network(seed)
+    result = ortops.optimize(ortops.optimize(network.model, "cuda"), target)
+    assert not op_types(result)["BiasActivation"]
+    assert_close_to_the_original(network, Backend().session(result).run(None, network.feeds))
+
+
+def with_weights(text, **shapes):
+    model, random = parse(text), np.random.default_rng(0)
+    for name, shape in shapes.items():
+        weights = random.standard_normal(shape).astype(np.float32) / 4
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    return model
+
+
+def residual_block():
+    text = """(float[1,8,6,6] x) => (float[1,8,6,6] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w, b)  r = Relu(a)
+        c = Conv<pads=[1,1,1,1]>(r, w, b)  sum = Add(c, r)  y = Relu(sum)
+    }"""
+    return with_weights(text, w=(8, 8, 3, 3), b=(8,))
+
+
+def test_one_node_follows_each_convolution():
+    result = optimized(residual_block(), "cuda")
+    assert op_types(result) == {"Conv": 2, "BiasActivation": 2, "Transpose": 4}
+    assert all(len(node.input) == 2 for node in result.graph.node if node.op_type == "Conv")
+
+
+def test_on_the_cpu_its_steps_are_fused_as_those_of_the_original():
+    direct, by_cuda = (
+        op_types(ortops.optimize(model, "cpu"))
+        for model in (residual_block(), ortops.optimize(residual_block(), "cuda"))
+    )
+    assert by_cuda == direct == {"NhwcConv2d": 2}
+
+
+LINEAR = """(float[2,N,8] x, float[2,N,8] other) => (float[2,N,8] y) {
+    product = MatMul(x, w)  biased = Add(b, product)  sum = Add(other, biased)
+    gate = Sigmoid(sum)  y = Mul(sum, gate)
+}"""
+GEMM = "(float[N,8] x) => (float[N,8] y) { a = Gemm<transB=1, alpha=2.0>(x, w, b)  y = Relu(a) }"
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        (LINEAR, {"MatMul": 1, "BiasActivation": 1}),
+        (GEMM, {"Gemm": 1, "BiasActivation": 1}),
+        (changed(GEMM, "alpha", "beta"), {"Gemm": 1, "Relu": 1}),
+        (
+            changed(GEMM, "y = Relu(a)", "r = Relu(a) y = Sub(r, a)"),
+            dict.fromkeys(["Gemm", "BiasActivation", "Relu", "Sub"], 1),
+        ),
+        (
+            changed(LINEAR, "[2,N,8] other", "[2,1,8] other"),
+            dict.fromkeys(["MatMul", "BiasActivation", "Add", "Sigmoid", "Mul"], 1),
+        ),
+        (
+            changed(
+                LINEAR, "sum = Add(other, biased)", "p = MatMul(other, w) q = Add(p, b) sum = Add(q, biased)"
+            ),
+            {"MatMul": 2, "BiasActivation": 2},
+        ),
+    ],
+)
+def test_the_steps_after_a_product(text, left):
+    model = with_weights(text, w=(8, 8), b=(8,))
+    result = optimized(model, "cuda")
+    assert op_types(result) == left
+    assert_equivalent(model, result, random_feeds(model, N=5), random_feeds(model, N=0))
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_gather_nd_becomes_gather(depth):
+    model = parse(f"(float[N,4,3] x, int64[2,5,{depth}] places) => (float[] y) {{ y = GatherND(x, places) }}")
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    result = optimized(model, "cuda")
+    assert not op_types(result)["GatherND"]
+    places = np.random.default_rng(0).integers(-3, 3, (2, 5, depth))
+    assert_equivalent(model, result, random_feeds(model, N=6) | {"places": places})
