@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from ortops.ops.fields import (
     COORDINATE,
-    FLOAT32,
     INT32,
     INT64,
+    THRESHOLD,
     Input,
     Output,
     Require,
@@ -215,9 +215,11 @@ class GreedyNms(Operator):
     max_output: str | None = Input(
         "*X", "The most to keep for each image and class; all if absent.", INT64, default=None, on_host=True
     )
-    iou_threshold: str | None = Input("*Y", "From 0 to 1; 0 if absent.", FLOAT32, default=None, on_host=True)
+    iou_threshold: str | None = Input(
+        "*Y", "From 0 to 1; 0 if absent.", THRESHOLD, default=None, on_host=True
+    )
     score_threshold: str | None = Input(
-        "*Z", "Only greater scores are candidates; all if absent.", FLOAT32, default=None, on_host=True
+        "*Z", "Only greater scores are candidates; all if absent.", THRESHOLD, default=None, on_host=True
     )
     groups: str | None = Input("N M", "Any number for each box; one group if absent.", INT64, default=None)
     selected: str = Output("K 3", "Rows `(image, class, box)`, by image, class and falling score.", INT64)

@@ -45,6 +45,7 @@ class Types:
 
 FLOAT = Types("T", (TensorProto.FLOAT, TensorProto.FLOAT16))
 COORDINATE = Types("TBox", FLOAT.members)
+THRESHOLD = Types("TThreshold", FLOAT.members)
 FLOAT32 = Types("float32", (TensorProto.FLOAT,))
 INT32 = Types("int32", (TensorProto.INT32,))
 INT64 = Types("int64", (TensorProto.INT64,))

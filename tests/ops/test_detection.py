@@ -242,3 +242,12 @@ def test_more_than_two_billion_scores(backend, op):
     limit = {"score_threshold": floats(0)} if op == "GreedyNms" else {"keep_top_k": 100}
     rows = backend.run(call(op, boxes=zeros(3, 750_000, 4) + 7, scores=scores, **limit))[0]
     assert rows.tolist() == [[2, 999, 749_999] if op == "GreedyNms" else [999, 0.5, 7, 7, 7, 7]]
+
+
+@pytest.mark.parametrize("least", [-np.inf, -2.5, 0, 2**-24, 2**-15, 0.3, 65504, np.inf])
+def test_float16_thresholds_keep_their_value(backend, least):
+    least = np.array(least, np.float16)
+    scores = np.float32([[[least, np.nextafter(np.float32(least), np.float32(np.inf))]]])
+    boxes = np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]])
+    example = call("GreedyNms", boxes=boxes, scores=scores, score_threshold=least)
+    backend.check(example, [np.int64([[0, 0, 1]])[: int(least < np.inf)]])

@@ -11,7 +11,7 @@ from onnx import TensorProto, numpy_helper
 import ortops
 from ortops.errors import OrtopsError
 from ortops.graph.protos import all_graphs, all_nodes
-from support.calls import assert_same
+from support.calls import Backend, assert_same
 from support.command import run_command
 from support.graphs import parse
 from support.rewriting import op_types, random_feeds
@@ -205,3 +205,22 @@ def test_attention_is_fused_after_another_converter():
     result = ortops.optimize(halved_by_onnx_runtime(model))
     assert op_types(result)["DeformableAttention"] == 1
     assert_same(session(result).run(None, feeds), expected, 0.02, 0.02)
+
+
+def test_another_converter_takes_our_suppression():
+    model = parse(
+        """(float[1, M, 4] boxes, float[1, 1, M] logits) => (int64[K, 3] kept)
+        <int64[1] most = {10}, float[1] overlap = {0.5}, float[1] least = {0.1}> {
+        scores = Sigmoid(logits)
+        kept = NonMaxSuppression(boxes, scores, most, overlap, least)
+    }"""
+    )
+    boxes = np.float32([[[0, 0, 9, 9], [0, 0, 9, 8], [20, 20, 30, 30], [40, 40, 50, 50]]])
+    feeds = {"boxes": boxes, "logits": np.float32([[[3, 2, 1, -3]]])}
+    for result in (
+        halved_by_onnx_runtime(ortops.optimize(model)),
+        ortops.optimize(halved_by_onnx_runtime(model)),
+    ):
+        assert op_types(result)["GreedyNms"] == 1
+        for each in (result, ortops.optimize(result, "standard")):
+            assert Backend().session(each).run(None, feeds)[0].tolist() == [[0, 0, 0], [0, 0, 2]]

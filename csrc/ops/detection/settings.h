@@ -1,6 +1,7 @@
 // What the attributes of the suppression operators ask for, in the terms that both devices work in.
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 
 #include "generated/detection.h"
@@ -10,6 +11,16 @@ namespace ortops::detection {
 
 // No image has this many candidates.
 constexpr int kNoLimit = INT32_MAX;
+
+// One number on the host. A model's float16 conversion makes it a half, for which C++17 has no type.
+inline float ThresholdOf(const Tensor& tensor) {
+  if (tensor.type == DataType::kFloat) return *tensor.as<float>();
+  const int bits = *tensor.as<uint16_t>(), exponent = bits >> 10 & 31;
+  const float fraction = static_cast<float>(bits & 1023) / 1024;
+  float magnitude = exponent ? std::ldexp(1 + fraction, exponent - 15) : std::ldexp(fraction, -14);
+  if (exponent == 31) magnitude = fraction > 0 ? NAN : INFINITY;
+  return bits >> 15 ? -magnitude : magnitude;
+}
 
 inline int LimitOf(int64_t count) {
   return count < 0 || count > kNoLimit ? kNoLimit : static_cast<int>(count);
@@ -58,13 +69,13 @@ ProposalRule ProposalRuleOf(const Op& op) {
 
 template <class Op>
 Selection GreedySelection(const Op& op) {
-  const float threshold = op.iou_threshold ? *op.iou_threshold.template as<float>() : 0;
+  const float threshold = op.iou_threshold ? ThresholdOf(op.iou_threshold) : 0;
   if (!(0 <= threshold && threshold <= 1)) Refuse("iou_threshold", "a value from 0 to 1", threshold);
   int most_kept =
       op.max_output ? LimitOf(Greater<int64_t>(*op.max_output.template as<int64_t>(), 0)) : kNoLimit;
   if constexpr (kIsPadded<Op>) most_kept = Lesser(most_kept, LimitOf(op.rows));
-  return {op.score_threshold ? KeyRange::Above(*op.score_threshold.template as<float>()) : KeyRange{},
-          kNoLimit, most_kept, OverlapRule{threshold, 1, 0, false}};
+  return {op.score_threshold ? KeyRange::Above(ThresholdOf(op.score_threshold)) : KeyRange{}, kNoLimit,
+          most_kept, OverlapRule{threshold, 1, 0, false}};
 }
 
 template <class Op>

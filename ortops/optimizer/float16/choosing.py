@@ -32,7 +32,7 @@ BETWEEN_LAYERS = frozenset(
     GlobalMaxPool HardSigmoid HardSwish LeakyRelu Max MaxPool Min Mish Mul Neg PRelu Pad ReduceMax ReduceMean
     Relu Resize Selu Sigmoid Softplus SpaceToDepth Sub Sum Tanh Tile Upsample Where""".split()  # noqa: SIM905
 ).union(_MOVES)
-_FIRST_OPSET = {"Clip": 12}
+FIRST_OPSET = {"Clip": 12}
 # Fewer terms than this make no layer, but a change of coordinates such as from centres to corners.
 _LEAST_TERMS = 8
 
@@ -82,7 +82,7 @@ def _shared_operands(node: ir.Node, weights: Weights) -> list[int]:
 
 def _of_standard(node: ir.Node, weights: Weights) -> list[bool]:
     name = m.kind(node)
-    if not (name in BETWEEN_LAYERS or name in LAYERS) or m.opset(node) < _FIRST_OPSET.get(name, 1):
+    if not (name in BETWEEN_LAYERS or name in LAYERS) or m.opset(node) < FIRST_OPSET.get(name, 1):
         return []
     if name == "Div" and not weights.is_constant(m.operand(node, 1)):
         return []

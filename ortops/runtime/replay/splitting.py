@@ -13,9 +13,10 @@ from ortops import ops
 from ortops.graph.files import without
 from ortops.graph.protos import names_read, subgraphs
 
-# Their results have sizes that depend on values, are no tensors, or differ from run to run.
+# Their results have sizes that depend on values, are no tensors, or differ from run to run. GatherND may
+# check its indices on the host.
 _NEVER_REPLAYED = frozenset(
-    """Bernoulli Compress ImageDecoder Multinomial NonMaxSuppression NonZero Optional RandomNormal
+    """Bernoulli Compress GatherND ImageDecoder Multinomial NonMaxSuppression NonZero Optional RandomNormal
     RandomNormalLike RandomUniform RandomUniformLike SequenceConstruct SequenceEmpty SplitToSequence
     Unique""".split()  # noqa: SIM905
 )
