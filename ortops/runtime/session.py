@@ -52,7 +52,8 @@ class InferenceSession(onnxruntime.InferenceSession):
             ONNX Runtime's highest optimization level.
         precision: `tf32` allows TF32 on CUDA, and `float16` converts the model as `ortops.optimize` does.
             By default the model runs in the precision for which it was written.
-        cuda_graph: Replays CUDA graphs for the input shapes that recur. By default, whenever it optimizes.
+        cuda_graph: Replays CUDA graphs for the input shapes that recur. By default it does if it
+            optimizes, but captures none while another library may be using the card in another thread.
         libraries: Files with other people's operators.
     """
 
@@ -80,7 +81,7 @@ class InferenceSession(onnxruntime.InferenceSession):
         self._optimizes = (
             optimize and options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
         )
-        self._replays = self._optimizes if cuda_graph is None else cuda_graph
+        self._cuda_graph = cuda_graph
         source = Source(self._original)
         if precision is None:
             precision = "tf32" if allows_tf32(source.outline.model) else "float32"
@@ -174,10 +175,10 @@ class InferenceSession(onnxruntime.InferenceSession):
             else:
                 start(given)
         self.rewrites = counts
-        if self._card and self._replays and _leave_graphs_to_us(settings, self._options):
-            self.replay = Replay(
-                given, self._card, partial(_open_part, self._options, settings, self._arguments)
-            )
+        replays = self._optimizes if self._cuda_graph is None else self._cuda_graph
+        if self._card and replays and _leave_graphs_to_us(settings, self._options):
+            open_part = partial(_open_part, self._options, settings, self._arguments)
+            self.replay = Replay(given, self._card, open_part, insists=self._cuda_graph is True)
 
     def _load(self, source: Source, settings: Settings, start: Start) -> None:
         """Whatever goes wrong with a rewritten model, the original gets its chance."""

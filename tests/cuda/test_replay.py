@@ -27,7 +27,9 @@ def assert_right(results, inputs, tolerance):
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("tf32", 0.02), ("float16", 0.02)])
 @pytest.mark.parametrize("threads", [1, 8])
 def test_several_shapes_from_several_threads(backend, precision, tolerance, threads, capfd):
-    session = ortops.InferenceSession(detector(), providers=[cuda.PROVIDER], precision=precision)
+    session = ortops.InferenceSession(
+        detector(), providers=[cuda.PROVIDER], precision=precision, cuda_graph=True
+    )
     inputs = [picture(seed, 16 << seed % 3) for seed in range(120)]
     with ThreadPoolExecutor(threads) as pool:
         results = list(pool.map(lambda feeds: session.run(None, feeds), inputs))
@@ -39,7 +41,7 @@ def test_several_shapes_from_several_threads(backend, precision, tolerance, thre
 
 def test_a_graph_gives_way(backend, monkeypatch):
     monkeypatch.setattr(replay, "IDLE_RUNS", 10)
-    session = ortops.InferenceSession(detector())
+    session = ortops.InferenceSession(detector(), cuda_graph=True)
     inputs = [picture(seed, 8 + seed // 6) for seed in range(60)]
     assert_right([session.run(None, feeds) for feeds in inputs], inputs, 1e-4)
     assert (session.replay.refusal, session.replay.count) == (None, 30)
@@ -52,7 +54,7 @@ def test_a_failed_capture_leaves_the_card_usable(backend, monkeypatch):
     model.graph.node.extend(ortops.ops.GumbelSoftmax(x="x8", y="noisy").nodes())
     model.graph.output.add(name="noisy")
     session, inputs = (
-        ortops.InferenceSession(ortops.infer_shapes(model)),
+        ortops.InferenceSession(ortops.infer_shapes(model), cuda_graph=True),
         [picture(seed) for seed in range(6)],
     )
     assert_right([session.run(None, feeds)[:3] for feeds in inputs], inputs, 1e-4)

@@ -1,8 +1,10 @@
 """CUDA sessions, with the CPU playing the provider. tests/cuda/test_replay.py has the cases for a card."""
 
 import gc
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -107,6 +109,16 @@ def test_threads_share_the_graphs(fake, plain):
     assert session.replay.count == fake.replays > 45
     for got, feeds in zip(results, inputs, strict=True):
         assert_same(got, plain.run(None, feeds), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(("cuda_graph", "captures"), [(None, 0), (True, 1)])
+def test_no_capture_unasked_while_torch_may_work_in_another_thread(
+    fake, plain, monkeypatch, cuda_graph, captures
+):
+    monkeypatch.setitem(sys.modules, "torch.cuda", SimpleNamespace(is_initialized=lambda: True))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(assert_right, opened(cuda_graph=cuda_graph), plain, [picture(0)] * 4).result()
+    assert fake.captures == captures
 
 
 def test_only_an_idle_graph_gives_way_and_its_thread_ends(fake, plain, monkeypatch):

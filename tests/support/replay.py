@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 
 from ortops.graph.protos import all_nodes
-from ortops.runtime import card, cuda, session
+from ortops.runtime import card, cuda, replay, session
 from support.graphs import parse
 
 CPU = "CPUExecutionProvider"
@@ -63,6 +63,7 @@ class FakeCuda:
         for name in ("_create_inference_session", "run_with_iobinding", "run"):
             monkeypatch.setattr(real, name, self._replacing(getattr(real, name), name.lstrip("_")))
         monkeypatch.setattr(cuda, "problem", lambda device_id=0: None)
+        monkeypatch.setattr(replay, "_ON_CARDS", ())  # Another test may have imported one.
         monkeypatch.setattr(session, "Card", partial(card.Card, kind="cpu"))
 
     def _replacing(self, original, name):

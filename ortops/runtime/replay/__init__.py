@@ -4,6 +4,7 @@ The session itself stays a plain one. It runs every other input, and takes over 
 """
 
 import logging
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ from onnxruntime import OrtValue
 
 from ortops.graph.protos import sort_nodes
 from ortops.runtime.card import TURNS, Card
-from ortops.runtime.replay.captured import CapturedGraph, Signature
+from ortops.runtime.replay.captured import THREAD_NAME, CapturedGraph, Signature
 from ortops.runtime.replay.splitting import replayable_values, required_inputs, split
 from ortops.runtime.source import Source, runtime_release
 
@@ -30,6 +31,7 @@ RUNS_BEFORE_CAPTURE = 3
 MOST_GRAPHS = 4
 # A capture costs what hundreds of replays save, so only a graph that has been idle this long gives way.
 IDLE_RUNS = 1000
+_ON_CARDS = ("cupy", "jax", "numba.cuda", "pycuda", "tensorflow", "tensorrt")
 _LEAST_RESULTS, _MOST_BYTES = 16, 2**30
 
 
@@ -39,7 +41,9 @@ class Replay:
     count: int
     """How many runs were replays."""
 
-    def __init__(self, given: str | bytes, card: Card, open_part: Opener) -> None:
+    def __init__(self, given: str | bytes, card: Card, open_part: Opener, insists: bool) -> None:
+        """With `insists` it captures even where that could disturb another library."""
+        self._insists = insists
         self._card, self._open, self.count = card, open_part, 0
         self._lock = threading.Lock()
         self._graphs: dict[Signature, CapturedGraph] = {}
@@ -62,7 +66,7 @@ class Replay:
                 self._last_used[signature] = self._runs
         if graph is None:
             results = plainly()
-            if self._is_due(signature):
+            if self._is_due(signature) and (self._insists or not _may_disturb_others()):
                 self._capture(signature, feeds)
             return results
         try:
@@ -159,6 +163,15 @@ class Replay:
             self._graphs.clear()
             self._last_used.clear()
             vars(self).pop("_tail", None)
+
+
+def _may_disturb_others() -> bool:
+    """Another library does not wait its turn, so its work on the card in another thread would fail."""
+    torch_cuda = sys.modules.get("torch.cuda")
+    uses_the_card = (torch_cuda and torch_cuda.is_initialized()) or not sys.modules.keys().isdisjoint(
+        _ON_CARDS
+    )
+    return uses_the_card and sum(not each.name.startswith(THREAD_NAME) for each in threading.enumerate()) > 1
 
 
 def _objection(source: Source) -> str | None:

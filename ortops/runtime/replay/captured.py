@@ -18,6 +18,7 @@ from ortops.runtime.card import Card, download
 Signature = tuple[tuple[str, int, tuple[int, ...]], ...]
 """The name, element type and shape of each input."""
 
+THREAD_NAME = "ortops-replay"
 # A value that the capture has frozen shows only on a new input, and programs often warm up on one input.
 _CHECKED_REPLAYS = frozenset([1, 2, 3, *(4**power for power in range(1, 16))])
 _TOLERANCE = 1e-3
@@ -36,7 +37,7 @@ class CapturedGraph:
         self._tail_inputs = [value.name for value in tail.get_inputs()] if tail else []
         self._without_graph = onnxruntime.RunOptions()
         self._without_graph.add_run_config_entry("gpu_graph_id", "-1")
-        self._thread = ThreadPoolExecutor(1, "ortops-replay")
+        self._thread = ThreadPoolExecutor(1, THREAD_NAME)
         self._thread.submit(self._capture, open_head, signature, feeds).result()
 
     def run(self, names: Sequence[str], feeds: Mapping[str, Any], on_card: bool) -> list[Any]:
