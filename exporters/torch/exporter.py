@@ -92,6 +92,7 @@ def _export(
         if is_batched:
             stack.enter_context(batches.batched(module))
         program, sizes = convert(module, example, options)
+    _restore_lost_constants(program)
     _use_own_noise(program)
     _declare_sizes(program, example, sizes)
     if not options.get("output_names"):
@@ -111,6 +112,16 @@ def _results(
     tensors = [torch.as_tensor(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor | int | float)]
     tensors = [each.float() if each.dtype is torch.bfloat16 else each for each in tensors]  # NumPy lacks it.
     return [(torch.view_as_real(each) if each.is_complex() else each).numpy(force=True) for each in tensors]
+
+
+def _restore_lost_constants(program: Any) -> None:
+    """torch's optimizer names the bounds of a `Clip` after its input, so two can displace each other."""
+    graph = program.model.graph
+    for index, node in enumerate(graph.all_nodes()):
+        for value in filter(None, node.inputs):
+            if value.const_value is not None and value.producer() is None and not value.is_initializer():
+                value.name = f"{value.name}_of_node_{index}"
+                graph.register_initializer(value)
 
 
 def _use_own_noise(program: Any) -> None:

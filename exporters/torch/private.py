@@ -171,7 +171,7 @@ class AssumptionRecorder:
 
 # torch's functions that choose a layout in memory. A model has none, so their questions do not matter.
 _ABOUT_MEMORY = re.compile(
-    "meta_copy_|stride|contiguous|memory_format|channels_last|overlapping|physical_perm"
+    "^conv$|meta_copy_|stride|contiguous|memory_format|channels_last|overlapping|physical_perm"
 )
 # The files between a question about a size and its answer.
 _MESSENGERS = {__file__, torch.__file__} | {

@@ -174,6 +174,11 @@ def test_a_size_of_one_may_broadcast():
     assert_same_outputs(model, torch.add, torch.rand(5, 4), torch.rand(1, 4))
 
 
+def test_torchs_choice_of_a_kernel_does_not_limit_the_batch():
+    module = torch.nn.Conv2d(3, 4, 1)
+    assert_same_outputs(export(module, torch.rand(2, 3, 5, 6)), module, torch.rand(40, 3, 2, 2))
+
+
 def test_declared_bounds_are_checked():
     model = export(Function(torch.relu), torch.rand(4), dynamic_shapes=[({0: torch.export.Dim("n", max=6)},)])
     assert input_sizes(model) == [["n"]]

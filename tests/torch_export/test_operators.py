@@ -203,6 +203,11 @@ def test_an_exported_gradient_keeps_its_window():
     np.testing.assert_allclose(downward, [-1 / 9, -1 / 18 - 3 / 49, -1 / 49], atol=1e-6)
 
 
+def test_one_tensor_clamped_twice_in_two_ways():
+    module = Function(lambda x: [x.clamp(0, 1).clamp(min=least) for least in (0.1, 0.3)])
+    assert_same_outputs(export(module, torch.randn(9)), module, torch.randn(50))
+
+
 def test_gumbel_softmax_draws_from_torchs_distribution():
     def draws(logits, tau):
         return [gumbel_softmax(logits, t, hard, dim=0) for t in (0.5, tau) for hard in (False, True)]
