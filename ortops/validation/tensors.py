@@ -6,8 +6,9 @@ import numpy as np
 
 _ALL_WHOLE_FROM = np.float32(2**24)
 _LARGEST_OVER_MEAN = 5
-# A sigmoid's results near 0 are often computed from numbers near 1, and round as coarsely as those.
-_ROUNDING_OF_A_PROBABILITY = 2**-23
+# ONNX Runtime's sigmoid computes results near 0 from numbers near 0.5. So they are multiples of this step,
+# and up to 1.4e-7 from the true value.
+_SIGMOID_STEP, _SIGMOID_ERROR = 2**-25, 2e-7
 
 
 def is_float(array: np.ndarray) -> bool:
@@ -76,8 +77,8 @@ def output_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
         must_be_equal = must_be_equal | ~has_fraction.any(axis=others, keepdims=True)
     errors = relative_errors(got, want, scale)
     if ((want >= 0) & (want <= 1)).all():
-        is_coarse = want % (_ROUNDING_OF_A_PROBABILITY / 4) == 0
-        errors = np.where(is_coarse & (np.abs(got - want) <= _ROUNDING_OF_A_PROBABILITY), 0, errors)
+        is_coarse = want % _SIGMOID_STEP == 0
+        errors = np.where(is_coarse & (np.abs(got - want) <= _SIGMOID_ERROR), 0, errors)
     return np.where(must_be_equal & (np.round(got) != want), np.maximum(errors, 1), errors)
 
 
