@@ -1,4 +1,4 @@
-"""PyTorch's exporter computes the amounts of a Pad with a dozen nodes, behind which the map's sizes are lost."""
+"""PyTorch's exporter computes the amounts of a Pad with a dozen nodes, which hide the result's sizes."""
 
 import onnx_ir as ir
 
