@@ -11,6 +11,10 @@ HWY_INLINE FloatVector SigmoidDivisor(FloatVector x, float factor = 1) {
   return hn::Add(Splat(1), Exp2(AtMost(hn::Mul(x, Splat(-kLog2E * factor)), Splat(128))));
 }
 
+HWY_INLINE FloatVector HardSigmoid(FloatVector x, FloatVector slope, FloatVector offset) {
+  return AtMost(AtLeast(hn::MulAdd(x, slope, offset), Splat(0)), Splat(1));
+}
+
 HWY_INLINE FloatVector Gelu(FloatVector x) {
   // The logarithm of the normal distribution's tail is close to a polynomial. Past 6 the tail is below 1e-9.
   const FloatVector distance = hn::Abs(x), limit = Splat(6);
@@ -59,34 +63,53 @@ struct Activation {
   template <class Loop>
   HWY_INLINE void Dispatch(const Loop& loop) const {
     const FloatVector a = Splat(alpha), b = Splat(beta), zero = Splat(0), one = Splat(1);
-    const auto with = [&, factor = Splat(scale), offset = Splat(shift)](auto function) {
-      loop([=](FloatVector x) { return hn::MulAdd(function(x), factor, offset); });
-    };
-    const auto ramp = [=](FloatVector x) { return AtMost(AtLeast(hn::MulAdd(x, a, b), zero), one); };
     switch (kind) {
-      case Kind::kNone:
-        return with([](FloatVector x) { return x; });
-      case Kind::kRelu:
-        return with([=](FloatVector x) { return AtLeast(x, zero); });
       case Kind::kLeakyRelu:
-        return with([=](FloatVector x) { return hn::IfThenElse(hn::Lt(x, zero), hn::Mul(x, a), x); });
-      case Kind::kClip:
-        return with([=](FloatVector x) { return AtMost(AtLeast(x, a), b); });
+        return With(loop, [=](FloatVector x) { return hn::IfThenElse(hn::Lt(x, zero), hn::Mul(x, a), x); });
       case Kind::kSigmoid:
-        return with([=](FloatVector x) { return hn::Div(one, SigmoidDivisor(x)); });
+        return With(loop, [=](FloatVector x) { return hn::Div(one, SigmoidDivisor(x)); });
       case Kind::kHardSigmoid:
-        return with(ramp);
+        return With(loop, [=](FloatVector x) { return HardSigmoid(x, a, b); });
       case Kind::kSilu:
-        return with([](FloatVector x) { return hn::Div(x, SigmoidDivisor(x)); });
-      case Kind::kHardSwish:
-        return with([=](FloatVector x) { return hn::Mul(x, ramp(x)); });
+        return With(loop, [](FloatVector x) { return hn::Div(x, SigmoidDivisor(x)); });
       case Kind::kGelu:
-        return with([](FloatVector x) { return Gelu(x); });
+        return With(loop, [](FloatVector x) { return Gelu(x); });
       case Kind::kGeluTanh:
-        return with([](FloatVector x) { return GeluByTanh(x); });
+        return With(loop, [](FloatVector x) { return GeluByTanh(x); });
       case Kind::kMish:
-        return with([](FloatVector x) { return Mish(x); });
+        return With(loop, [](FloatVector x) { return Mish(x); });
+      default:
+        return DispatchCheap(loop);
     }
+  }
+
+  // Whether it needs so few registers that a kernel can apply it to its sums where they are.
+  bool is_cheap() const {
+    return kind == Kind::kNone || kind == Kind::kRelu || kind == Kind::kClip || kind == Kind::kHardSwish;
+  }
+
+  template <class Loop>
+  HWY_INLINE void DispatchCheap(const Loop& loop) const {
+    switch (kind) {
+      case Kind::kRelu:
+        return With(loop, [](FloatVector x) { return AtLeast(x, Splat(0)); });
+      case Kind::kClip:
+        return With(loop,
+                    [a = Splat(alpha), b = Splat(beta)](FloatVector x) { return AtMost(AtLeast(x, a), b); });
+      case Kind::kHardSwish:
+        return With(loop, [a = Splat(alpha), b = Splat(beta)](FloatVector x) {
+          return hn::Mul(x, HardSigmoid(x, a, b));
+        });
+      default:
+        return With(loop, [](FloatVector x) { return x; });
+    }
+  }
+
+  template <class Loop, class Function>
+  HWY_INLINE void With(const Loop& loop, Function function) const {
+    loop([function, factor = Splat(scale), offset = Splat(shift)](FloatVector x) {
+      return hn::MulAdd(function(x), factor, offset);
+    });
   }
 
   Kind kind;

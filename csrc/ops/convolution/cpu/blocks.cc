@@ -81,6 +81,8 @@ class Blocks {
                             Lesser(block_columns_, weights_.filters - column)};
     const Segment* const segments = product.segments;
     product.weights = panels;
+    const Pixels first_pixels = rows_.PixelsOf(first_row, product.rows);
+    const Ending ending = results_.EndingAt(first_pixels, channels.first);
     int64_t begin = 0;
     for (const int64_t end : product_ends_) {
       product.segments = segments + begin;
@@ -91,13 +93,14 @@ class Blocks {
       } else {
         const bool wraps = channels.first + channels.count == weights_.groups * weights_.filters;
         product.next_weights = wraps ? weights_.data() : panels.End();
-        const Pixels pixels = rows_.PixelsOf(first_row, product.rows);
-        product.output = results_.OutputAt(pixels, channels.first);
-        product.residual = results_.ResidualAt(pixels, channels.first);
+        product.ending = &ending;
+        product.finishes = results_.ends_in_tiles() && first_pixels.count == product.rows &&
+                           channels.count == panels.columns;
       }
       Multiply(product);
       begin = end;
     }
+    if (product.finishes) return;
     for (int64_t done = 0; done < product.rows;) {
       const Pixels pixels = rows_.PixelsOf(first_row + done, product.rows - done);
       results_.Store(product.sums + done * product.sums_stride, product.sums_stride, pixels, channels);

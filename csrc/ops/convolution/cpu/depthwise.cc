@@ -21,7 +21,7 @@ struct Tile {
   float* sums;
   int64_t sums_stride;
   int64_t input_row_size;
-  Upcoming output{};
+  Ending ending{};  // For prefetching.
 };
 
 // Asks for the tile's output, and for the input that the tile below will add.
@@ -31,9 +31,7 @@ HWY_INLINE void PrefetchAround(const Tile& tile, int64_t channel) {
   Unrolled<kPixels * kStride>([&](int column) {
     Unrolled<kStride>([&](int row) { Prefetch(lowest[column], (row + 1) * tile.input_row_size + channel); });
   });
-  const Upcoming& output = tile.output;
-  if (output.data)
-    Unrolled<kPixels>([&](int pixel) { Prefetch(output.data, pixel * output.stride + channel); });
+  tile.ending.PrefetchTile<kPixels, 1>(0, channel);
 }
 
 // For a source with at least a vector of channels. Its last vector overlaps the one before.
@@ -158,21 +156,15 @@ void ConvolveDepthwise(Context& context, const Input& input, const Window& windo
       RecentLines lines(context, input, source, window);
       const TileFunction whole = FunctionFor<kTilePixels>(window.columns, source.channels);
       const TileFunction half = FunctionFor<kTilePixels / 2>(window.columns, source.channels);
-      Tile tile{window,
-                nullptr,
-                0,
-                source.channels,
-                weights.data() + channel,
-                weights.groups,
-                sums.data(),
-                stride,
-                source.width * source.all_channels};
+      const float* taps = weights.data() + channel;
+      const int64_t row_size = source.width * source.all_channels;
+      Tile tile{window, nullptr, 0, source.channels, taps, weights.groups, sums.data(), stride, row_size};
       for (int64_t row = begin; row < end; ++row) {
         tile.lines = lines.Under(row / height, row % height);
         for (int64_t x = 0; x < width; x += kTilePixels) {
           const int64_t count = Lesser<int64_t>(kTilePixels, width - x);
           tile.first_column = x * window.columns.stride;
-          tile.output = results.OutputAt({row * width + x, count}, channel);
+          tile.ending = results.EndingAt({row * width + x, count}, channel);
           (count > kTilePixels / 2 ? whole : half)(tile);
           results.Store(sums.data(), stride, {row * width + x, count}, {channel, source.channels});
         }

@@ -7,15 +7,6 @@ namespace {
 constexpr int kPrefetchingTiles = 4;
 
 template <int kRows, int kVectors>
-HWY_INLINE void PrefetchTile(const Upcoming& matrix, int64_t row, int64_t column) {
-  if (!matrix.data) return;
-  Unrolled<kRows>([&](int index) {
-    const int64_t first = (row + index) * matrix.stride + column;
-    for (int at = 0; at < kVectors * kLanes; at += kLineFloats) Prefetch(matrix.data, first + at);
-  });
-}
-
-template <int kRows, int kVectors>
 class Tile {
  public:
   static constexpr int kWidth = kVectors * kLanes;
@@ -44,12 +35,19 @@ class Tile {
     }
   }
 
-  HWY_INLINE void Store(float* to, int64_t stride, bool adds) {
-    const auto place = [&](int i, int j) { return to + i * stride + j * kLanes; };
-    if (adds)
-      ForEachSum(
-          [&](FloatVector& sum, int i, int j) { sum = hn::Add(sum, hn::Load(Floats(), place(i, j))); });
-    ForEachSum([&](FloatVector& sum, int i, int j) { hn::Store(sum, Floats(), place(i, j)); });
+  HWY_INLINE void AddEarlier(const float* from, int64_t stride) {
+    ForEachSum([&](FloatVector& sum, int i, int j) {
+      sum = hn::Add(sum, hn::Load(Floats(), from + i * stride + j * kLanes));
+    });
+  }
+
+  HWY_INLINE void Store(float* to, int64_t stride) {
+    ForEachSum(
+        [&](FloatVector& sum, int i, int j) { hn::Store(sum, Floats(), to + i * stride + j * kLanes); });
+  }
+
+  HWY_INLINE void Finish(const Ending& ending, int64_t row, int64_t column) {
+    ending.FinishTile(sums_, row, column);
   }
 
  private:
@@ -74,12 +72,12 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const Product& product, int64_t begi
   uintptr_t ahead = 0;
   for (int64_t row = begin, index = 0; row < end; row += kRows, sums += kRows * stride, ++index) {
     if (index % kPrefetchingTiles == 0) ahead = reinterpret_cast<uintptr_t>(next_panel);
-    PrefetchTile<kRows, kVectors>(product.output, row, column);
-    PrefetchTile<kRows, kVectors>(product.residual, row, column);
+    if (product.ending) product.ending->PrefetchTile<kRows, kVectors>(row, column);
     Tile<kRows, kVectors> tile;
     for (const Segment* segment = first; segment != last; ++segment)
       tile.Add(table + row, *segment, panel, ahead);
-    tile.Store(sums, stride, product.adds_to_sums);
+    if (product.adds_to_sums) tile.AddEarlier(sums, stride);
+    product.finishes ? tile.Finish(*product.ending, row, column) : tile.Store(sums, stride);
   }
 }
 

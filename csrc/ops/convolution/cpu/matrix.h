@@ -1,12 +1,10 @@
 // The one matrix kernel, under every dense convolution.
 //
-// It multiplies rows, which it finds through a table of pointers, by packed weights, and gives plain sums. It
-// knows nothing of windows, biases or activations, so a kernel for another number format would replace only
-// this file and the packing in weights.cc.
+// It multiplies rows, which it finds through a table of pointers, by packed weights. It knows nothing of
+// windows, so a kernel for another number format would replace only this file and the packing in weights.cc.
 #pragma once
 
-#include "cpu/vectors.h"
-#include "generated/convolution.h"
+#include "ops/convolution/cpu/ending.h"
 
 namespace ortops::convolution::ORTOPS_ISA {
 
@@ -14,15 +12,8 @@ namespace ortops::convolution::ORTOPS_ISA {
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kPanelWidth = kTileVectors * kLanes;
-constexpr int64_t kLineFloats = 16;  // in a cache line
 
 inline int64_t WholeVectors(int64_t count) { return RoundUp<int64_t>(count, kLanes); }
-
-// Asks for `from[offset]`, which need not exist, to be brought into L2.
-HWY_INLINE void Prefetch(const float* from, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from) + offset * sizeof(float)), 0,
-                     2);
-}
 
 // A matrix cut into panels of kPanelWidth columns, each stored row by row. The last may be narrower.
 struct Panels {
@@ -42,12 +33,6 @@ struct Segment {
   int64_t first_pointer, offset, length, weight_row;
 };
 
-// Rows of a matrix that the caller will touch after the product.
-struct Upcoming {
-  const float* data = nullptr;
-  int64_t stride = 0;
-};
-
 struct Product {
   const float* const* table;
   int64_t rows;
@@ -57,9 +42,9 @@ struct Product {
   float* sums;  // Aligned, and so is each row.
   int64_t sums_stride;
   bool adds_to_sums = false;
-  // The rest is prefetched while the product is computed.
-  const float* next_weights = nullptr;
-  Upcoming output{}, residual{};
+  const float* next_weights = nullptr;  // They are prefetched, and so is what the ending touches.
+  const Ending* ending = nullptr;
+  bool finishes = false;  // Whether the results go through `ending`, and not to `sums`.
 };
 
 void Multiply(const Product& product);

@@ -23,7 +23,7 @@ void Results::Store(float* sums, int64_t stride, Pixels pixels, Channels channel
       StoreNarrow(sums + at, stride, pixels, channels.first + at);
     return;
   }
-  if (!resizes()) return StoreRun(sums, stride, pixels, channels, ResidualAt(pixels, channels.first));
+  if (!resizes()) return StoreRun(sums, stride, pixels, channels, EndingAt(pixels, channels.first));
   HWY_ALIGN float gathered[kPiecePixels * kPieceChannels];
   for (int64_t pixel = 0; pixel < pixels.count; pixel += kPiecePixels) {
     const Pixels run{pixels.first + pixel * pixels.step, Lesser(kPiecePixels, pixels.count - pixel),
@@ -31,7 +31,10 @@ void Results::Store(float* sums, int64_t stride, Pixels pixels, Channels channel
     for (int64_t channel = 0; channel < channels.count; channel += kPieceChannels) {
       const Channels part{channels.first + channel, Lesser(kPieceChannels, channels.count - channel)};
       ResizeResidual(run, part, gathered);
-      StoreRun(sums + pixel * stride + channel, stride, run, part, {gathered, kPieceChannels});
+      Ending ending = EndingAt(run, part.first);
+      ending.residual = gathered;
+      ending.residual_stride = kPieceChannels;
+      StoreRun(sums + pixel * stride + channel, stride, run, part, ending);
     }
   }
 }
@@ -49,20 +52,17 @@ void Results::ResizeResidual(Pixels pixels, Channels channels, float* to) const 
 }
 
 HWY_FLATTEN void Results::StoreRun(float* sums, int64_t stride, Pixels pixels, Channels channels,
-                                   Upcoming residual) const {
-  float* const to = channels_first_ ? sums : y_ + pixels.first * channels_ + channels.first;
-  const int64_t to_stride = channels_first_ ? stride : pixels.step * channels_;
-  const float* const bias = bias_ ? bias_ + channels.first : nullptr;
-  const bool adds_before = residual.data && !residual_last_, adds_after = residual.data && residual_last_;
+                                   const Ending& given) const {
+  Ending ending = given;  // A local, which the compiler knows that no store changes.
+  if (channels_first_) {
+    ending.output = sums;
+    ending.output_stride = stride;
+  }
   activation_.Dispatch([&](auto activate) {
     for (int64_t pixel = 0; pixel < pixels.count; ++pixel) {
       ForEachVector(channels.count, [&](int64_t at, auto lanes) {
-        FloatVector value = hn::LoadU(Floats(), sums + pixel * stride + at);
-        if (bias) value = hn::Add(value, lanes.Load(bias + at));
-        if (adds_before) value = hn::Add(value, lanes.Load(residual.data + pixel * residual.stride + at));
-        value = activate(value);
-        if (adds_after) value = hn::Add(value, lanes.Load(residual.data + pixel * residual.stride + at));
-        lanes.Store(value, to + pixel * to_stride + at);
+        FloatVector value[1][1] = {{hn::LoadU(Floats(), sums + pixel * stride + at)}};
+        ending.Finish(value, pixel, at, lanes, [&](const auto& loop) { loop(activate); });
       });
     }
   });

@@ -1,7 +1,6 @@
 // The last step of every algorithm: from plain sums to the node's output.
 #pragma once
 
-#include "cpu/activation.h"
 #include "ops/convolution/cpu/matrix.h"
 #include "ops/convolution/geometry.h"
 
@@ -38,16 +37,19 @@ class Results {
   // up to a whole vector and is overwritten.
   void Store(float* sums, int64_t stride, Pixels pixels, Channels channels) const;
 
-  // Where `Store` will write these pixels and read their residual, for prefetching. Null unless they are
-  // rows.
-  Upcoming OutputAt(Pixels pixels, int64_t channel) const {
-    if (channels_first_) return {};
-    return {y_ + pixels.first * channels_ + channel, pixels.step * channels_};
+  // It lacks the output where that is channels-first, and the residual where that is resized.
+  Ending EndingAt(Pixels pixels, int64_t channel) const {
+    return {activation_,
+            bias_ ? bias_ + channel : nullptr,
+            residual_ && !resizes() ? residual_ + pixels.first * residual_stride_ + channel : nullptr,
+            pixels.step * residual_stride_,
+            residual_last_,
+            channels_first_ ? nullptr : y_ + pixels.first * channels_ + channel,
+            pixels.step * channels_};
   }
-  Upcoming ResidualAt(Pixels pixels, int64_t channel) const {
-    if (!residual_ || resizes()) return {};
-    return {residual_ + pixels.first * residual_stride_ + channel, pixels.step * residual_stride_};
-  }
+
+  // Whether a kernel may use `Ending::FinishTile` in the place of `Store`.
+  bool ends_in_tiles() const { return !channels_first_ && !resizes() && activation_.is_cheap(); }
 
  private:
   template <class Op>
@@ -64,7 +66,7 @@ class Results {
 
   bool resizes() const { return residual_height_ != height_ || residual_width_ != width_; }
   void ResizeResidual(Pixels pixels, Channels channels, float* to) const;
-  void StoreRun(float* sums, int64_t stride, Pixels pixels, Channels channels, Upcoming residual) const;
+  void StoreRun(float* sums, int64_t stride, Pixels pixels, Channels channels, const Ending& ending) const;
   void StoreNarrow(const float* sums, int64_t stride, Pixels pixels, int64_t channel) const;
   void StorePlanes(const float* values, int64_t stride, Pixels pixels, Channels channels) const;
 
