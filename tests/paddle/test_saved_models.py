@@ -47,6 +47,16 @@ def assert_same_detections(got, expected):
 
 
 @needs_shared
+def test_float16_keeps_the_detections():
+    model, saved = (
+        export(folder_of("ppyoloe_json"), precision="float16"),
+        folder_of("ppyoloe_json") / "io.npz",
+    )
+    assert model.ByteSize() < 0.8 * exported("ppyoloe_json", False).ByteSize()
+    assert ortops.validate(model, saved, saved, precision="float16").verdict == "pass"
+
+
+@needs_shared
 @pytest.mark.parametrize("prefer_standard", [False, True])
 @pytest.mark.parametrize("name", SMALL + DETECTORS)
 def test_recorded_outputs(name, prefer_standard):

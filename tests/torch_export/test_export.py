@@ -167,3 +167,12 @@ def test_a_refusal_is_short_and_leaves_nothing_behind(tmp_path, capfd, function,
     assert not list(tmp_path.iterdir())
     assert module.training
     assert vision.batched_nms.__code__ is code
+
+
+def test_float16_is_applied_after_the_comparison():
+    module = nn.Sequential(nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 2, 1))
+    model = export(module, X, target="cpu", precision="float16")
+    assert {each.data_type for each in model.graph.initializer if len(each.dims) == 4} == {
+        onnx.TensorProto.FLOAT16
+    }
+    assert model.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
