@@ -18,9 +18,9 @@ FUSED = [name for name, operator in ops.OPERATORS.items() if operator.prepares]
 
 # Input channels, output channels, side, kernel, stride and groups.
 LAYERS = {
-    "F(2), few tiles": (200, 200, 4, 3, 1, 1),
+    "F(2), few tiles": (130, 70, 10, 3, 1, 1),
     "F(4), few tiles": (512, 48, 16, 3, 1, 1),
-    "F(4), many tiles": (40, 16, 20, 3, 1, 1),
+    "F(4), many tiles": (40, 16, 32, 3, 1, 1),
     "F(6), few tiles": (512, 48, 30, 3, 1, 1),
     "F(6), many tiles": (130, 24, 54, 3, 1, 1),
     "stride 2, small tiles": (96, 96, 18, 3, 2, 1),
