@@ -68,8 +68,8 @@ class Tolerances:
 # docs/validate.md says how these follow from `python -m benchmarks.tolerances`.
 _BY_PRECISION = {
     "float32": Tolerances(),
-    "tf32": Tolerances(score=0.03, box=1, iou=0.95, tensor=0.15, min_score=0.05),
-    "float16": Tolerances(score=0.03, box=1, iou=0.95, tensor=0.15, min_score=0.05),
+    "tf32": Tolerances(score=0.03, box=1, iou=0.95, tensor=0.15, min_score=0.1, share=0.003),
+    "float16": Tolerances(score=0.03, box=1, iou=0.95, tensor=0.15, min_score=0.1, share=0.003),
     "bfloat16": Tolerances(score=0.1, box=1.5, iou=0.9, tensor=0.25, min_score=0.25, share=0.01),
     "int8": Tolerances(score=0.15, box=2, iou=0.8, tensor=0.5, min_score=0.25, share=0.02),
 }

@@ -11,7 +11,7 @@ def sees_a_change(see, got, want, images, tolerances):
     with np.errstate(all="ignore"):
         for image in range(images):
             for one, other in ((got, want), (want, got)):
-                twins = list(see(other, image, least - 3 * tolerances.score))
+                twins = list(see(other, image, max(least - 3 * tolerances.score, 0.05)))
                 for seen in see(one, image, least + 1e-6):
                     if not any(looks_the_same(seen, twin, tolerances) for twin in twins):
                         return True
