@@ -262,8 +262,8 @@ class Editor:
         imported = {"" if each.domain == "ai.onnx" else each.domain for each in imports}
         for domain in sorted((used & versions.keys()) - imported):
             imports.add(domain=domain, version=versions[domain])
-        for owner in (self.proto, *self.proto.functions):
-            for each in owner.opset_import:
+        for entries in (imports, *(function.opset_import for function in self.proto.functions)):
+            for each in entries:
                 if each.domain == ops.DOMAIN:
                     each.version = max(each.version, needed)
         self._domains = used

@@ -1,10 +1,10 @@
 """Convolutions and matrix products, with the steps around them fused in. They run on the CPU only."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from ortops.ops.fields import FLOAT32, Input, Output, Require, attribute
-from ortops.ops.operator import Operator
+from ortops.ops.operator import Device, Operator
 
 # In the order of `Activation::Kind` in csrc/cpu/activation.h.
 Activation = Literal[
@@ -39,7 +39,7 @@ def _maps() -> Any:
 
 class _Activated(Operator):
     since_version = 2
-    devices = ("cpu",)
+    devices: ClassVar[tuple[Device, ...]] = ("cpu",)
 
     activation: Activation = attribute("Applied after the bias.", default="none")
     alpha: float = attribute(
