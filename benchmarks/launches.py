@@ -22,6 +22,7 @@ from ortops.graph.protos import all_nodes
 from ortops.optimizer.clues import SUPPRESSIONS
 from ortops.optimizer.options import Precision
 from ortops.runtime.layout import use_channels_last_kernels
+from ortops.runtime.replay.splitting import split
 
 _PROVIDER_FILE = Path(onnxruntime.__file__).parent / "capi/libonnxruntime_providers_cuda.so"
 _LOADING = """
@@ -103,15 +104,24 @@ def count_costs(model: onnx.ModelProto, driver: Path, library: str) -> Costs:
     )
 
 
-def as_a_session_has_it(model: onnx.ModelProto, precision: Precision = "float32") -> onnx.ModelProto:
+def forms(model: onnx.ModelProto, precision: Precision = "float32") -> dict[str, onnx.ModelProto]:
+    """The file, what a session makes of it, and the part of that which a CUDA graph holds."""
     result = ortops.optimize(model, "cuda", precision=precision)
-    use_channels_last_kernels(result)
-    return result
+    ours = {"cuda": result, "replayed": split(result).head}
+    for each in ours.values():
+        use_channels_last_kernels(each)
+    return {"file": model, **ours}
 
 
-def _listed(counts: Counter[str], most: int) -> str:
-    kinds = ", ".join(f"{kind} {count}" for kind, count in counts.most_common(most))
-    return f"{counts.total()} ({kinds})" if counts else "0"
+def _described(costs: Costs, most_kinds: int) -> str:
+    def listed(counts: Counter[str]) -> str:
+        kinds = ", ".join(f"{kind} {count}" for kind, count in counts.most_common(most_kinds))
+        return f"{counts.total()} ({kinds})" if counts else "0"
+
+    return (
+        f"launches {listed(costs.launches)}; transposes {costs.launches['Transpose']}; "
+        f"waits {listed(costs.waits)}; uploads {costs.uploads}; without a kernel {listed(costs.without_kernel)}"
+    )
 
 
 def main() -> None:
@@ -128,14 +138,9 @@ def main() -> None:
         for path in arguments.models:
             model = onnx.load(path)
             print(path.name)
-            for title, each in (("file", model), ("cuda", as_a_session_has_it(model, arguments.precision))):
+            for title, each in forms(model, arguments.precision).items():
                 costs = count_costs(each, Path(folder), arguments.library)
-                print(
-                    f"  {title}: launches {_listed(costs.launches, arguments.kinds)}; "
-                    f"transposes {costs.launches['Transpose']}; waits {_listed(costs.waits, arguments.kinds)}; "
-                    f"uploads {costs.uploads}; without a kernel {_listed(costs.without_kernel, arguments.kinds)}",
-                    flush=True,
-                )
+                print(f"  {title}: {_described(costs, arguments.kinds)}", flush=True)
 
 
 if __name__ == "__main__":

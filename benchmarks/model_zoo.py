@@ -52,8 +52,11 @@ def _torchvision(name: str, size: tuple[int, int], path: Path, rescale: bool = F
     module = torchvision.models.get_model(name, weights=None, weights_backbone=None, **options)
     images = [torch.rand(3, *size)]
     if rescale:
-        threshold = module.roi_heads.score_thresh
-        randomised(module, images).roi_heads.score_thresh = threshold
+        selector = getattr(module, "roi_heads", None)
+        threshold = selector and selector.score_thresh
+        randomised(module, images)
+        if selector:  # At its own threshold, a random detector of one stage would pass every anchor.
+            selector.score_thresh = threshold
     _export(module, images, path, dynamo=False, opset_version=17)
 
 
@@ -73,6 +76,17 @@ def _deformable_detr(path: Path) -> None:
 
 def _r_cnn(name: str) -> Callable[[Path], None]:
     return partial(_torchvision, name, (480, 640), rescale=True, min_size=480, max_size=640)
+
+
+def _full_size(name: str) -> Callable[[Path], None]:
+    return partial(_torchvision, name, (800, 1088), rescale=True)
+
+
+def _tiny(name: str, path: Path) -> None:
+    from tests.support.torch_models import picture, tiny_detector
+
+    image = picture(128, 160)
+    _export(tiny_detector(name, image), [image], path, dynamo=False, opset_version=17)
 
 
 def _network(
@@ -253,4 +267,11 @@ SURVEY = [
     _yolo("YOLO12n, 1×480×480", "yolo12n", (1, 3, 480, 480)),
     _yolo("YOLO11n-seg, 1×480×640", "yolo11n-seg", (1, 3, 480, 640)),
 ]
+FOR_A_GPU = [
+    Model("Faster R-CNN R50, 800×1088", "random", _full_size("fasterrcnn_resnet50_fpn")),
+    Model("Mask R-CNN R50, 800×1088", "random", _full_size("maskrcnn_resnet50_fpn")),
+    Model("RetinaNet R50, 800×1088", "random", _full_size("retinanet_resnet50_fpn")),
+    *(each for each in DETECTORS if each.name in ("RT-DETR R18", "YOLOv8n", "PicoDet layout")),
+]
+TINY = [Model(f"tiny {name}", "random", partial(_tiny, name)) for name in ("MaskRCNN", "RetinaNet")]
 SETS = {"detectors": DETECTORS, "operators": OPERATOR_HEAVY, "survey": SURVEY}

@@ -10,6 +10,7 @@ from ortops.optimizer.nhwc import keep_channels_last
 from ortops.optimizer.nhwc.cuda import CudaKernels
 from ortops.optimizer.nhwc.undoing import TIDYING
 from ortops.optimizer.products import fuse_after_products
+from ortops.optimizer.rewrites.flat_gather import flat_gather
 
 
 def fuse_layers(editor: Editor, channels_last: bool) -> Counter[str]:
@@ -19,6 +20,7 @@ def fuse_layers(editor: Editor, channels_last: bool) -> Counter[str]:
     if counts:
         for rewrite in TIDYING:
             editor.apply(rewrite)
+    counts[flat_gather.title] += editor.apply(flat_gather)  # Padding can follow a GatherND, but not this.
     return counts + fuse_after_products(editor)
 
 

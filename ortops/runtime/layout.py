@@ -4,15 +4,15 @@ The provider's option `prefer_nhwc` makes the same nodes. But it also moves the 
 card, from where each size is fetched back with a wait.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
 import onnx
 import onnxruntime
+from onnx.helper import make_node
 
-from ortops.graph.protos import all_graphs, all_nodes, opset_of
+from ortops.graph.protos import all_graphs, all_nodes, names_read, opset_of, subgraphs
 from ortops.ops.convolution import TO_NCHW, TO_NHWC
 from ortops.runtime.source import Source, runtime_release
 
@@ -41,45 +41,46 @@ def start_on_cuda(
 
 
 def use_channels_last_kernels(model: onnx.ModelProto) -> int:
-    """Returns the number of nodes that changed. Transposes that nothing reads any more are removed."""
-    reads = Counter(name for node in all_nodes(model) for name in node.input)
-    reads.update(value.name for graph in all_graphs(model) for value in graph.output)
-    count = sum(_convert(graph, reads) for graph in reversed(list(all_graphs(model))))
+    """Returns the number of nodes that changed."""
+    taken = {name for node in all_nodes(model) for name in (*node.input, *node.output)}
+    # Inner graphs go first, because changing a graph copies its nodes.
+    count = sum(_convert(graph, taken) for graph in reversed(list(all_graphs(model))))
     if count and all(opset.domain != DOMAIN for opset in model.opset_import):
         model.opset_import.add(domain=DOMAIN, version=opset_of(model))
     return count
 
 
-def _convert(graph: onnx.GraphProto, reads: Counter[str]) -> int:
-    before = {node.output[0]: node for node in graph.node if _transposes(node, TO_NCHW)}
-    after = {node.input[0]: node for node in graph.node if _transposes(node, TO_NHWC)}
-    nodes, count, bypassed = [], 0, set[str]()
+def _convert(graph: onnx.GraphProto, taken: set[str]) -> int:
+    """Converts the nodes whose input was transposed from channels last, or whose result will be to it."""
+    channels_last = {node.output[0]: node.input[0] for node in graph.node if _transposes(node, TO_NCHW)}
+    wanted = {node.input[0] for node in graph.node if _transposes(node, TO_NHWC)}
+    nodes, count = [], 0
+
+    def twin(name: str) -> str:
+        channels_last[name] = f"{name}/nhwc"
+        while channels_last[name] in taken:
+            channels_last[name] += "_"
+        return channels_last[name]
+
     for node in graph.node:
-        is_ours = not node.domain and _KINDS.get(node.op_type) == len(node.input) and len(node.output) == 1
-        if is_ours and node.output[0] in after and reads[node.output[0]] == 1:
-            planes, result = node.input[0], after[node.output[0]]
-            if planes in before:
-                node.input[0] = before[planes].input[0]
-                reads[planes] -= 1
-                reads[node.input[0]] += 1
-                bypassed.add(planes)
-            else:  # The result's old name is free.
-                node.input[0] = node.output[0]
-                nodes.append(onnx.helper.make_node("Transpose", [planes], [node.input[0]], perm=TO_NHWC))
-            bypassed.add(node.output[0])
-            node.domain, node.output[0] = DOMAIN, result.output[0]
-            result.ClearField("output")
+        has_kernel = not node.domain and _KINDS.get(node.op_type) == len(node.input) and len(node.output) == 1
+        if has_kernel and (node.input[0] in channels_last or node.output[0] in wanted):
+            x, y = node.input[0], node.output[0]
+            if x not in channels_last:
+                nodes.append(make_node("Transpose", [x], [twin(x)], perm=TO_NHWC))
+            node.domain, node.input[0], node.output[0] = DOMAIN, channels_last[x], twin(y)
+            nodes += [node, make_node("Transpose", node.output, [y], perm=TO_NCHW)]
             count += 1
-        if node.output:
+        elif _transposes(node, TO_NHWC) and node.input[0] in channels_last:
+            nodes.append(make_node("Identity", [channels_last[node.input[0]]], node.output))
+        else:
             nodes.append(node)
-    unread = {name for name in bypassed if not reads[name]}
-    types = [value for value in graph.value_info if value.name not in bypassed]
-    for field, kept in (
-        (graph.node, [n for n in nodes if n.output[0] not in unread]),
-        (graph.value_info, types),
-    ):
-        del field[:]
-        field.extend(kept)
+    read = {name for node in nodes for name in names_read(node)}
+    read |= {
+        value.name for each in (graph, *(g for n in nodes for g in subgraphs(n))) for value in each.output
+    }
+    del graph.node[:]
+    graph.node.extend(node for node in nodes if not _transposes(node, TO_NCHW) or node.output[0] in read)
     return count
 
 

@@ -22,7 +22,7 @@ UNDER_EMULATION = [
     *("env", f"ORTOPS_TEST_CUDA={EMULATED}", "ASAN_OPTIONS=detect_stack_use_after_return=0"),
     ROOT / "scripts/with-sanitizers",
 ]
-WHEELS = ["cmake", "ninja", "onnx", "pytest", "hypothesis", "pip"]
+WHEELS = ["cmake", "ninja", "onnx", "onnx-ir", "onnx-shape-inference", "pytest", "hypothesis", "pip"]
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
 SANITIZED_TESTS = [
     "tests/ops/test_against_reference.py",
@@ -103,6 +103,9 @@ def gpu_steps(rehearse):
         yield tool, "needs a GPU" if rehearse else [*ON_GPU, *sanitizer, *PYTEST, "-q", *SANITIZED_TESTS]
     benchmark = [*PYTHON, "-c", "import sys; sys.path.append('.'); import benchmarks.gpu as b; b.main()"]
     yield "benchmark", [*device, *benchmark, *["small|1×96×55"] * rehearse]
+    models = [*PYTHON, "-c", "import sys; sys.path.append('.'); import benchmarks.gpu_models as b; b.main()"]
+    can_run = rehearse or is_installed("onnxruntime-gpu")
+    yield "models", [*models, *["--rehearse"] * rehearse] if can_run else "needs onnxruntime-gpu"
 
 
 def run_step(name, command):
@@ -111,7 +114,11 @@ def run_step(name, command):
     with log.open("w") as file:
         passed = subprocess.run(command, stdout=file, stderr=subprocess.STDOUT).returncode == 0
     lines = log.read_text(errors="replace").strip().splitlines() or [""]
-    detail = "\n".join(["", *lines]) if passed and name == "benchmark" else lines[-1].strip("= ")[:150]
+    detail = (
+        "\n".join(["", *lines])
+        if name == "models" or (passed and name == "benchmark")
+        else lines[-1].strip("= ")[:150]
+    )
     return passed, f"{'passed' if passed else 'FAILED':<8} {time.monotonic() - start:4.0f} s  {detail}"
 
 
@@ -146,7 +153,7 @@ def main():
     gpu = modes.add_parser("gpu", help="test, sanitize and benchmark on a GPU")
     gpu.add_argument("--rehearse", action="store_true", help="build the same, but run under emulation")
     gpu.add_argument(
-        "--only", nargs="+", choices=["tests", "large", "provider", *SANITIZER_TOOLS, "benchmark"]
+        "--only", nargs="+", choices=["tests", "large", "provider", *SANITIZER_TOOLS, "benchmark", "models"]
     )
     arguments, pytest_arguments = parser.parse_known_args()
     if pytest_arguments and arguments.mode != "emulate":

@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 import ortops
+from ortops.runtime import layout
 from support.calls import Backend
 from support.networks import Network
 from support.rewriting import assert_equivalent, changed, op_types, optimized, parse, random_feeds
@@ -116,3 +117,29 @@ def test_gather_nd_becomes_gather(depth):
     assert not op_types(result)["GatherND"]
     places = np.random.default_rng(0).integers(-3, 3, (2, 5, depth))
     assert_equivalent(model, result, random_feeds(model, N=6) | {"places": places})
+
+
+def test_the_providers_channels_last_nodes_take_the_place_of_transposes():
+    model = ortops.optimize(residual_block(), "cuda")
+    assert layout.use_channels_last_kernels(model) == 2
+    assert op_types(model) == {"Conv": 2, "BiasActivation": 2, "Transpose": 2, "Identity": 2}
+
+
+@pytest.mark.parametrize("seed", range(4000, 4000 + NETWORKS // 2))
+def test_the_providers_channels_last_nodes_are_wired_rightly(seed):
+    """The CPU has no such kernels, so each node goes back between two transposes of its own."""
+    network = Network(seed)
+    model = ortops.optimize(network.model, "cuda")
+    layout.use_channels_last_kernels(model)
+    nodes = []
+    for node in model.graph.node:
+        if node.domain != layout.DOMAIN:
+            nodes.append(node)
+            continue
+        x, y = node.input[0], node.output[0]
+        node.domain, node.input[0], node.output[0] = "", f"{y}.x", f"{y}.y"
+        nodes.append(onnx.helper.make_node("Transpose", [x], node.input[:1], perm=[0, 3, 1, 2]))
+        nodes += [node, onnx.helper.make_node("Transpose", node.output, [y], perm=[0, 2, 3, 1])]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    assert_close_to_the_original(network, Backend().session(model).run(None, network.feeds))

@@ -51,7 +51,8 @@ SELECTION = """(float[N,4] boxes, float[N] scores, int64[N] labels)
 }"""
 
 FILTERED = """(float[N,4] boxes, float[N] scores, int64[N] labels) => (int64[?,3] selected)
-<float[1] overlap = {0.3}, int64 none = {0}, int64[1] front = {0}, int64[1] most = {7}, int64[2] fronts = {0, 1}> {
+<float[1] overlap = {0.3}, int64 none = {0}, int64[1] front = {0}, int64[1] most = {7},
+ int64[2] fronts = {0, 1}> {
     passes = Greater(labels, none)  found = NonZero(passes)  places = Squeeze(found, front)
     b = Gather(boxes, places)  s = Gather(scores, places)
     batch = Unsqueeze(b, front)  lists = Unsqueeze(s, fronts)

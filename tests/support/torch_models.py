@@ -122,11 +122,22 @@ def tiny_detector(name, image):
     from torchvision.models import detection
 
     has_two_stages = name.endswith("RCNN")
+    width = 32 if name == "FCOS" else 8  # Its heads have 32 groups.
     layers = [ops.Conv2dNormActivation(8 if index else 3, 8, stride=2, norm_layer=None) for index in range(5)]
     levels = {str(index): str(index - 1) for index in range(1 if has_two_stages else 2, 5)}
-    extra = None if has_two_stages else ops.feature_pyramid_network.LastLevelP6P7(32, 32)
+    extra = None if has_two_stages else ops.feature_pyramid_network.LastLevelP6P7(width, width)
     backbone = detection.backbone_utils.BackboneWithFPN(
-        nn.Sequential(*layers), levels, [8] * len(levels), 32, extra
+        nn.Sequential(*layers), levels, [8] * len(levels), width, extra
     )
-    limits = {"rpn_pre_nms_top_n_test": 200, "rpn_post_nms_top_n_test": 50} if has_two_stages else {}
-    return randomised(getattr(detection, name)(backbone, 5, min_size=128, max_size=160, **limits), [image])
+    heads = {"num_classes": 5}
+    if has_two_stages:
+        heads = {
+            "box_head": detection.faster_rcnn.TwoMLPHead(8 * 7 * 7, 32),
+            "box_predictor": detection.faster_rcnn.FastRCNNPredictor(32, 5),
+            "rpn_pre_nms_top_n_test": 200,
+            "rpn_post_nms_top_n_test": 50,
+        }
+    if name == "MaskRCNN":
+        heads["mask_head"] = detection.mask_rcnn.MaskRCNNHeads(8, [8], 1)
+        heads["mask_predictor"] = detection.mask_rcnn.MaskRCNNPredictor(8, 8, 5)
+    return randomised(getattr(detection, name)(backbone, min_size=128, max_size=160, **heads), [image])

@@ -60,7 +60,7 @@ def _carry(t: Tensors, node: ir.Node) -> bool:
 
 
 def _guarded_choice(t: Tensors, node: ir.Node) -> list[Padded]:
-    """`if boxes.numel() == 0: nothing, else: some of the boxes`. Padded, the second branch serves for both."""
+    """`nothing if boxes.numel() == 0 else some of the boxes`. Padded, the second branch serves for both."""
     amount, zero = m.with_scalar(m.producer(_before_casts(m.operand(node)), "Equal"))
     measure = m.source(m.producer(amount, "ReduceProd"), 0, "Shape")
     rows = t.padded(measure.inputs[0]).rows

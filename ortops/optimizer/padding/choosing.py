@@ -12,7 +12,6 @@ from ortops.graph.constants import known
 from ortops.graph.values import Value
 from ortops.optimizer.padding.counting import Handler
 from ortops.optimizer.padding.rows import Count, Counts, Form, Padded, Rows, Tensors, bound_of, row_axis
-
 from ortops.optimizer.rewrites.flat_gather import gathered
 
 _MOST_KEPT = 2**15

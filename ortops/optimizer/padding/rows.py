@@ -20,7 +20,7 @@ _ROWS_IF_UNKNOWN = 2**22
 
 @dataclass(eq=False)
 class Rows:
-    """Which rows are real. Tensors that share this object have the same number of them, in the same places."""
+    """Which rows are real. Tensors that share this object have their real rows in the same places."""
 
     g: Edit
     is_real: Value

@@ -9,7 +9,6 @@ from ortops.optimizer.rewrites.attention import attention
 from ortops.optimizer.rewrites.attention_by_head import attention_by_head
 from ortops.optimizer.rewrites.class_candidates import class_candidates
 from ortops.optimizer.rewrites.fixed_pads import fixed_pads
-from ortops.optimizer.rewrites.flat_gather import flat_gather
 from ortops.optimizer.rewrites.hard_swish import hard_sigmoid, hard_swish
 from ortops.optimizer.rewrites.lrn import lrn
 from ortops.optimizer.rewrites.masked_rows import masked_rows
@@ -40,7 +39,7 @@ _TO_OURS = (
 _EVERYWHERE = (nms_limit, row_scatter, rows_first, masked_rows, hard_swish, hard_sigmoid, affine)
 # These trade one node for several, or avoid a fusion. On a GPU each would cost launches.
 _FOR_THE_CPU = (fixed_pads, residual_norm, short_softmax, short_broadcast)
-_FOR_CUDA = (pasted_masks, flat_gather, computed_sizes)
+_FOR_CUDA = (pasted_masks, computed_sizes)
 _BACK_FROM_THE_CPU = (*TO_CHANNELS_FIRST, residual_add, plain_softmax, plain_broadcast)
 
 REWRITES: dict[Target, tuple[Rewrite, ...]] = {

@@ -142,7 +142,7 @@ def _cut_to(value: ir.Value, axis: int) -> tuple[ir.Value, ir.Value]:
 
 
 def _strips(value: ir.Value, axis: int) -> tuple[ir.Value, ir.Value, ir.Value]:
-    """For a tensor with zeros on both sides: the length of those before it, the tensor, and that of the rest."""
+    """For a tensor between zeros: how many come before it, the tensor, and how many after it."""
     parts = m.parts(value, axis)
     m.expect(len(parts) == 3)
     zeros = [m.producer(part, "ConstantOfShape") for part in parts[::2]]
