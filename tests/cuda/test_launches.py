@@ -9,8 +9,8 @@ import onnxruntime
 import pytest
 
 import ortops
-from benchmarks.launches import build_idle_driver, count_costs, forms
 from ortops.runtime import cuda
+from support.launches import build_idle_driver, count_costs, forms
 from support.rewriting import parse
 
 LIBRARY = os.environ.get("ORTOPS_CUDA_LIBRARY") or (cuda.build() and ortops.get_library_path())
@@ -47,13 +47,17 @@ def test_a_backbone_has_one_transpose_and_no_wait(driver):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-@pytest.mark.parametrize("index", range(2))
-def test_a_detector_waits_only_to_trim_its_results(driver, tmp_path, index, precision):
-    pytest.importorskip("torchvision")
-    from benchmarks.model_zoo import TINY
+@pytest.mark.parametrize("name", ["MaskRCNN", "RetinaNet"])
+def test_a_detector_waits_only_to_trim_its_results(driver, tmp_path, name, precision):
+    torch = pytest.importorskip("torch")
+    from support.torch_models import picture, tiny_detector
 
-    TINY[index].save(tmp_path / "model.onnx")
+    image = picture(128, 160)
+    torch.onnx.export(
+        tiny_detector(name, image), ([image],), tmp_path / "model.onnx", dynamo=False, opset_version=17
+    )
     models = forms(onnx.load(tmp_path / "model.onnx"), precision)
     before, after, replayed = (count_costs(each, driver, LIBRARY) for each in models.values())
     assert before.waits["NonZero"] and before.without_kernel

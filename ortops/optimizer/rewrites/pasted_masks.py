@@ -102,7 +102,7 @@ def _term(value: ir.Value, body: ir.Graph) -> Term:
         case "Gather" if m.made_by(m.operand(node), "Resize") or m.shape(m.operand(node))[:1] == (1,):
             m.expect(m.attribute(node, "axis", 0) == 0 and m.scalar(m.operand(node, 1)) == 0)
             inner = _term(m.operand(node), body)
-            return inner if inner[0] == "Resize" else (kind, inner, 0)
+            return inner if isinstance(inner, tuple) and inner[0] == "Resize" else (kind, inner, 0)
         case "Gather" | "Add" | "Sub" if m.attribute(node, "axis", 0) == 0:
             return kind, *(_term(each, body) for each in m.operands(node))
         case "ReduceMax" | "ReduceMin":

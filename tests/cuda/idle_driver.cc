@@ -1,5 +1,5 @@
 // A CUDA runtime that runs nothing. On it, ONNX Runtime's CUDA provider places a model's nodes without a
-// card. `launches.py` adds every other function that the provider imports, as one that only reports success.
+// card. tests/support/launches.py adds the other functions that it imports, which only report success.
 #include <cuda_runtime_api.h>
 
 #include <cstdlib>
