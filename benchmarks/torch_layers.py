@@ -1,4 +1,4 @@
-"""Times our PyTorch layers beside torchvision's CPU operators, with and without the backward pass."""
+"""Times our PyTorch layers beside torchvision's, with and without the backward pass, on the CPU and any GPU."""
 
 import timeit
 from collections.abc import Callable
@@ -29,19 +29,25 @@ _CASES = [
 ]
 
 
-def best_times(calls: list[Callable[[], Any]]) -> list[float]:
+def _seconds(call: Callable[[], Any], number: int, device: str) -> float:
+    """Includes the wait for all that the calls have queued."""
+    seconds = timeit.timeit(call, number=number)
+    return (seconds + timeit.timeit(torch.get_device_module(device).synchronize, number=1)) / number
+
+
+def best_times(calls: list[Callable[[], Any]], device: str = "cpu") -> list[float]:
     """Milliseconds for each call. They take turns."""
-    numbers = [max(1, int(0.02 / min(timeit.repeat(call, number=1, repeat=2)))) for call in calls]
+    numbers = [max(1, int(0.02 / min(_seconds(call, 1, device) for _ in range(2)))) for call in calls]
     rounds = [
-        [timeit.timeit(call, number=number) / number for call, number in zip(calls, numbers, strict=True)]
+        [_seconds(call, number, device) for call, number in zip(calls, numbers, strict=True)]
         for _ in range(3)
     ]
     return (1e3 * np.min(rounds, 0)).tolist()
 
 
-def _measure(operator: str, shape: tuple[int, int, int, int], boxes: int, bins: int) -> str:
-    x = torch.randn(shape, requires_grad=True)
-    rois = torch.from_numpy(random_boxes(np.random.default_rng(0), boxes, shape, _SCALE))
+def _measure(operator: str, shape: tuple[int, int, int, int], boxes: int, bins: int, device: str) -> str:
+    x = torch.randn(shape, requires_grad=True, device=device)
+    rois = torch.from_numpy(random_boxes(np.random.default_rng(0), boxes, shape, _SCALE)).to(device)
     peer, attributes = _PEERS[operator]
     layer = getattr(layers, operator)(
         pooled_height=bins, pooled_width=bins, spatial_scale=_SCALE, **attributes
@@ -53,17 +59,20 @@ def _measure(operator: str, shape: tuple[int, int, int, int], boxes: int, bins: 
     def both_ways(forward: Callable[[], Any]) -> Any:
         return torch.autograd.grad(forward(), x, dy)
 
-    pairs = best_times([*forwards]), best_times([partial(both_ways, forward) for forward in forwards])
+    pairs = (
+        best_times([*forwards], device),
+        best_times([partial(both_ways, forward) for forward in forwards], device),
+    )
     return " | ".join(f"{ours:8.3f} ms against {theirs:8.3f} {theirs / ours:5.1f}×" for ours, theirs in pairs)
 
 
 def main() -> None:
-    print(f"{'':<44}{'forward':<38}forward and backward")
-    for threads in (1, 2):
+    print(f"{'':<49}{'forward':<38}forward and backward")
+    for device, threads in [("cpu", 1), ("cpu", 2), *[("cuda", 1)] * torch.cuda.is_available()]:
         torch.set_num_threads(threads)
         for name, operator, shape, boxes, bins in _CASES:
-            times = _measure(operator, shape, boxes, bins)
-            print(f"{operator + ', ' + name:<40} {threads}t {times}", flush=True)
+            times = _measure(operator, shape, boxes, bins, device)
+            print(f"{operator + ', ' + name:<40} {device:<4} {threads}t {times}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import torch
@@ -98,3 +98,16 @@ def check_types(declaration: Declaration, inputs: Mapping[str, torch.dtype]) -> 
             raise OrtopsError(f"{declaration.__name__}: {name}: expected {expected}, got {dtype}")
         bound[types] = dtype
     return bound
+
+
+class Call(NamedTuple):
+    """All of a call but its tensors' shapes and data, in a form that can be a cache's key."""
+
+    declaration: Declaration
+    inputs: tuple[tuple[str, torch.dtype], ...]
+    attributes: tuple[tuple[str, Any], ...]
+
+    def node(self) -> onnx.NodeProto:
+        check_types(self.declaration, dict(self.inputs))
+        [node] = build(self.declaration, list(dict(self.inputs)), dict(self.attributes)).nodes()
+        return node
