@@ -16,8 +16,10 @@ import numpy as np
 import torch
 import torchvision
 
-from benchmarks.workloads import Arrays, Workload, all_workloads
+from benchmarks.workloads import Arrays, Workload, all_workloads, normal
+from benchmarks.workloads.detection import classes, greedy, proposals
 from benchmarks.workloads.roi import SMALL, pooling
+from ortops import ops
 from support import cuda
 from support.calls import Backend, Call, call
 
@@ -84,6 +86,11 @@ def time_torchvision(example: Call, _expected: list[Any]) -> Timing:
     return time_in_torch(lambda: pool(x, rois, bins, a["spatial_scale"]))
 
 
+def time_torch_top_k(example: Call, _expected: list[Any]) -> Timing:
+    x, k = torch.from_numpy(example.inputs["x"]).to(DEVICE), example.inputs["k"].item()
+    return time_in_torch(lambda: x.topk(k).values)
+
+
 class NaiveProblem(ctypes.Structure):
     """`Problem` in naive_pooling.cu."""
 
@@ -123,6 +130,8 @@ BASELINES: dict[str, Baseline] = {
         ["CrossMapNorm", "CrossMapNormGrad", "Reduce", "CropTensor", "AbsMaxQuantize", "AbsMaxDequantize"],
         ("copy", time_copy, 0.8),
     ),
+    "BiasActivation": ("copy", time_copy, 0.8),
+    "LongTopK": ("torch", time_torch_top_k, 1),
 }
 
 
@@ -133,8 +142,53 @@ def without_offsets(workload: Workload) -> Workload:
     return replace(workload, make_inputs=make_inputs, outputs=workload.outputs[:1])
 
 
-def paddle_table() -> dict[str, tuple[Workload, float]]:
-    """The workloads for which Paddle published kernel times, with those times on a V100 in microseconds."""
+def padded(workload: Workload, **attributes: Any) -> Workload:
+    """The form that never waits, and so can be replayed."""
+    outputs = ["selected", "counts"] if workload.op == "GreedyNms" else workload.outputs
+    names: dict[str, Any] = {"name": f"Padded{workload.name}", "op": f"Padded{workload.op}"}
+    return replace(workload, **names, attributes={**workload.attributes, **attributes}, outputs=outputs)
+
+
+def top_k(label: str, shape: tuple[int, ...], k: int) -> Workload:
+    def make_inputs(rng: np.random.Generator) -> Arrays:
+        return {"x": normal(rng, *shape), "k": np.array([k])}
+
+    name = f"LongTopK {label} {k} of {'×'.join(map(str, shape))}"
+    return Workload(name, "LongTopK", make_inputs, {}, {}, outputs=["values", "indices"])
+
+
+def bias(shape: tuple[int, ...], dtype: str, activation: str, residual: bool = False) -> Workload:
+    def make_inputs(rng: np.random.Generator) -> Arrays:
+        shapes = {"x": shape, "bias": shape[-1:]} | ({"residual": shape} if residual else {})
+        return {name: normal(rng, *sizes).astype(dtype) for name, sizes in shapes.items()}
+
+    name = f"BiasActivation {activation}{', residual' * residual}, {dtype} {'×'.join(map(str, shape))}"
+    return Workload(name, "BiasActivation", make_inputs, {"activation": activation}, {})
+
+
+def card_table() -> dict[str, tuple[Workload, str]]:
+    """The operators that were made for the card, at the sizes that detectors give them."""
+    one_list = padded(greedy("one list", (1, 1, 6000), "noise", 6000, 0.0), rows=6000)
+    others = [
+        padded(greedy("one class", (1, 1, 25200), "scene", 300, 0.001), rows=300),
+        padded(proposals("FPN", (1, 3, 200, 336), 4, 1000, 1000)),
+        padded(proposals("C4", (1, 15, 50, 84), 16, 6000, 1000)),
+        padded(classes("MultiClassNms", "few", (1, 80, 8400), "scene", score_threshold=0.25)),
+        padded(classes("MatrixNms", "PP-YOLO", (1, 80, 22743), "scene", nms_top_k=-1)),
+        padded(classes("MatrixNms", "many", (1, 80, 8400), "noise", nms_top_k=400)),
+        top_k("RT-DETR", (1, 24000), 300),
+        top_k("Faster R-CNN", (1, 163200), 1000),
+        top_k("RetinaNet", (11138400,), 1000),
+        bias((1, 200, 272, 256), "float32", "relu", residual=True),
+        bias((1, 200, 272, 256), "float16", "relu", residual=True),
+        bias((1, 320, 320, 64), "float16", "silu"),
+        bias((18088, 1024), "float16", "gelu"),
+    ]
+    return {one_list.name: (one_list, "  target on an H100: 150 µs")} | {w.name: (w, "") for w in others}
+
+
+def paddle_table() -> dict[str, tuple[Workload, str]]:
+    """The workloads for which Paddle published kernel times, each with a note of its time."""
     rows = {}
     for suffix, times in (("", (18, 30, 5.9, 12.6)), ("Grad", (47, 120, 19, 22))):
         size = SMALL, 16, 8, 1 / 4
@@ -144,7 +198,10 @@ def paddle_table() -> dict[str, tuple[Workload, float]]:
             pooling(f"PSRoiPool{suffix}", "small", *size),
             pooling(f"RoiPool{suffix}", "small", *size),
         ]
-        rows |= {w.name: (w, published) for w, published in zip(workloads, times, strict=True)}
+        rows |= {
+            w.name: (w, f"  Paddle on a V100: {published:g} µs")
+            for w, published in zip(workloads, times, strict=True)
+        }
     return rows
 
 
@@ -176,9 +233,11 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for workload names")
     pattern = parser.parse_args().pattern
     print("Emulated: these times mean nothing" if EMULATED else torch.cuda.get_device_name())
-    headline = {name: (w, 0.0) for name, w in all_workloads().items() if w.group == "headline"}
-    for name, (workload, published) in (headline | paddle_table()).items():
+    headline = {
+        name: (w, "")
+        for name, w in all_workloads().items()
+        if w.group == "headline" and "cuda" in ops.OPERATORS[w.op].devices
+    }
+    for name, (workload, note) in (headline | card_table() | paddle_table()).items():
         if re.search(pattern, name):
-            print(
-                measure(workload) + (f"  Paddle on a V100: {published:g} µs" if published else ""), flush=True
-            )
+            print(measure(workload) + note, flush=True)

@@ -181,6 +181,12 @@ def _nan_first(g: Builder, scores: Value) -> Value:
     return g.where(g.op("IsNaN", scores), np.inf, greater(g, scores, np.nextafter(np.float32(LOWEST), 0)))
 
 
+@lowers(ops.LongTopK)
+def _long_top_k(g: Builder, _op: ops.LongTopK, x: Value, k: Value) -> Outputs:
+    """It lowers to `TopK`, which leaves the rank of a NaN to the runtime."""
+    return g.ops("TopK", x, k, results=2)
+
+
 @lowers(ops.GenerateProposals)
 def _generate_proposals(
     g: Builder,

@@ -8,6 +8,7 @@ from ortops.ops.detection import (
     DeformableAttention,
     GenerateProposals,
     GreedyNms,
+    LongTopK,
     MatrixNms,
     MultiClassNms,
     PaddedGenerateProposals,

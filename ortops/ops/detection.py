@@ -284,6 +284,23 @@ class PaddedGreedyNms(GreedyNms):
     rows: int = _padded_rows("The most to keep for each image and class, whatever `max_output` says.")
 
 
+class LongTopK(Operator):
+    """The `k` greatest values along the last axis, as ONNX's `TopK` gives them. On CUDA the whole card
+    works on each row, which suits a few long rows.
+
+    Of equal values, the one with the lower index comes first. A NaN ranks above all others, as in PyTorch.
+    """
+
+    since_version = 2
+    has_shape_rule = True
+    conditions = [Require("x", "len(S) > 0 and S[len(S) - 1] < 1 << 31", "a last axis shorter than 2^31")]
+
+    x: str = Input("*S", "The rows.")
+    k: str = Input("1", "From 0 to the length of a row.", INT64, on_host=True)
+    values: str = Output(None, "The shape of `x` with a last axis of `k`, in falling order.")
+    indices: str = Output(None, "Where each value is in its row.", INT64)
+
+
 class DeformableAttention(Operator):
     """Multi-scale deformable attention, as in Deformable DETR and RT-DETR: each head of each query is a
     weighted sum of P bilinear samples from a feature pyramid.

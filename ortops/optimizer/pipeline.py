@@ -27,6 +27,7 @@ from ortops.optimizer.padding import pad_rows
 from ortops.optimizer.precision import set_precision
 from ortops.optimizer.record import record_target
 from ortops.optimizer.rewrites import REWRITES
+from ortops.optimizer.rewrites.top_k import top_k
 from ortops.optimizer.stripping import strip_suppression
 from ortops.runtime.layout import has_channels_last_kernels
 from ortops.runtime.opening import check_loading
@@ -100,6 +101,7 @@ def optimize_in_place(
         last = partial(fuse_layers, channels_last=not for_session or has_channels_last_kernels())
         if Outline(model).has(*SUPPRESSIONS):
             counts += apply_rewrites(model, rewrites, pad_rows)
+        rewrites.append(top_k)  # Only now, since the padding looks for the standard node.
     counts += apply_rewrites(model, rewrites, last, for_session)
     if options.target == "standard":
         counts.update({f"{name} -> standard nodes": count for name, count in lower_in_place(model).items()})

@@ -228,6 +228,14 @@ def _padded_greedy_nms(op: ops.PaddedGreedyNms, boxes: Array, scores: Array, *re
     return padded.reshape(*counts.shape, op.rows), np.minimum(counts, op.rows)
 
 
+@compute.register
+def _long_top_k(_op: ops.LongTopK, x: Array, k: Array) -> tuple[Array, ...]:
+    if not 0 <= k.item() <= x.shape[-1]:
+        raise OrtopsError(f"k: expected a number from 0 to {x.shape[-1]}, got {k.item()}")
+    indices = _ranked(x)[..., : k.item()]
+    return np.take_along_axis(x, indices, -1), indices
+
+
 def _sampled(level: Array, grid: Array) -> Array:
     """Samples [N, Q, H, P, D] of a level [N, height, width, H, D] at points [N, Q, H, P, 2]."""
     size = np.array(level.shape[2:0:-1], float32)

@@ -244,6 +244,14 @@ def _gradient(forward: Callable[[_Match], Shape | None]) -> Callable[[_Match], N
     return check
 
 
+def _top_k(match: _Match) -> Shape | None:
+    shape = match.lookup("S")
+    [k] = (match.input("k") or Tensor()).elements() or unknowns(1)
+    if is_negative(k) or (shape and is_negative(shape[-1] - k)):
+        raise match.refusal("k", "a number from 0 to the length of a row", text(k))
+    return shape and (*shape[:-1], k)
+
+
 def _images(match: _Match) -> Shape:
     return (match.lookup("N" if match.operator.rois_num else "A"),)
 
@@ -265,6 +273,7 @@ SHAPE_RULES: dict[type[ops.Operator], Callable[[_Match], Shape | dict[str, Shape
     ops.DeformableAttention: _attention,
     ops.MultiLevelRoiAlign: _levels,
     ops.NhwcRoiAlign: _nhwc_roi_align,
+    ops.LongTopK: _top_k,
     ops.MultiClassNms: _images,
     ops.PaddedMultiClassNms: _padded_detections,
 }

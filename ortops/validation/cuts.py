@@ -25,7 +25,8 @@ _FACTORS = SCORE_FACTORS, BOX_FACTORS = "ortops_score_factors", "ortops_box_fact
 PERIOD = 4099  # A prime, so that no two boxes of a grid keep meeting the same factor.
 
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
-_RANKINGS = ("TopK", "ArgMax")
+TOP_K = ("TopK", "LongTopK")
+_RANKINGS = (*TOP_K, "ArgMax")
 _LAYERS = ("Conv", "ConvInteger", "QLinearConv", "FusedConv")
 
 
@@ -46,7 +47,7 @@ def find_selection(model: onnx.ModelProto) -> Selection:
         return Selection.THRESHOLD
     if "NonZero" in names and names.intersection(_COMPARISONS):
         return Selection.THRESHOLD
-    if "TopK" in names:
+    if names.intersection(TOP_K):
         return Selection.TOP_K
     known = {"", "ai.onnx", "com.microsoft", ops.DOMAIN, *(function.domain for function in model.functions)}
     is_a_known_network = names.intersection(_LAYERS) and all(domain in known for domain, _ in kinds)

@@ -12,6 +12,7 @@ import onnx
 from ortops import ops
 from ortops.graph.protos import names_read
 from ortops.inputs import Feeds
+from ortops.validation.cuts import TOP_K
 from ortops.validation.onnx_model import OnnxModel
 from ortops.validation.tensors import describe_difference, relative_error
 
@@ -151,7 +152,7 @@ def _compare(
     layers = [
         Layer(_label(node), node.op_type, name, _error(node, fed[name], want[name]), total[name])
         for name, node in producers.items()
-        if name in want and not (node.op_type == "TopK" and name == node.output[1])  # Ties may go either way.
+        if name in want and not (node.op_type in TOP_K and name == node.output[1])  # Ties may go either way.
     ]
     suspects -= cleared
     first = next((layer for layer in layers if layer.value in suspects and layer.own_error > tolerance), None)

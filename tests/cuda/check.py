@@ -28,6 +28,7 @@ SANITIZED_TESTS = [
     "tests/ops/test_against_reference.py",
     "tests/cuda/test_roi_tiles.py",
     "tests/ops/test_roi.py",
+    "tests/ops/test_long_lists.py",
 ]
 
 

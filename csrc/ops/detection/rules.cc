@@ -12,4 +12,12 @@ void PaddedMultiClassNms::ApplyShapeRule() {
   index.shape = {images, keep_top_k, 1};
 }
 
+void LongTopK::ApplyShapeRule() {
+  const int64_t length = S[S.size() - 1], wanted = *k.as<int64_t>();
+  if (wanted < 0 || wanted > length) Refuse("k", Text("a number from 0 to ", length), wanted);
+  values.shape = S;
+  values.shape[S.size() - 1] = wanted;
+  indices.shape = values.shape;
+}
+
 }  // namespace ortops::detection

@@ -98,6 +98,11 @@ def greedy_nms(rng, batch, classes, count, coarse=False):
     )
 
 
+def long_top_k(rng, leading, length, coarse=False):
+    x = some_scores(rng, *leading, length, coarse=coarse)
+    return call("LongTopK", x=x, k=rng.integers(0, length + 1, 1))
+
+
 def padded(example, rows):
     """The padded form of a call, with the same inputs."""
     limit = {"GreedyNms": "rows", "GenerateProposals": "post_nms_top_n"}.get(example.op, "keep_top_k")
@@ -131,6 +136,9 @@ CALLS = {
         generate_proposals, generators, _few, _few, st.integers(0, 6), st.integers(1, 6), st.booleans()
     ),
     "GreedyNms": st.builds(greedy_nms, *_lists),
+    "LongTopK": st.builds(
+        long_top_k, generators, st.lists(_few, max_size=2), st.integers(1, 200), st.booleans()
+    ),
     "DeformableAttention": st.builds(
         deformable_attention, generators, _few, st.integers(0, 9), _few, _depths, st.integers(1, 4)
     ),

@@ -1,49 +1,18 @@
-// The suppression core on CUDA. A block takes one list, and each thread one candidate.
+// The suppression core on CUDA. A block takes one list, and each thread one candidate. Where the lists are
+// few and long, the whole grid first decides their best candidates, and a block has only the rest to do.
 //
 // `lists[i]` is a list as in ranking.h that also has `first_slot`, where its survivors' keys go, and
 // `Read(position, rival)`, which is false for a box to be dropped.
 #pragma once
 
-#include "cuda/numbers.h"
+#include <algorithm>
+
 #include "cuda/running_sum.h"
+#include "ops/detection/cuda/best_keys.h"
+#include "ops/detection/cuda/overlap_matrix.h"
 #include "ops/detection/cuda/ranking.h"
 
 namespace ortops::detection::cuda {
-
-__device__ inline Corners BoxAt(AnyFloats boxes, int64_t row) {
-  return {boxes[4 * row], boxes[4 * row + 1], boxes[4 * row + 2], boxes[4 * row + 3]};
-}
-
-__device__ inline void SetBox(AnyFloats to, int64_t index, Corners box) {
-  for (const float value : {box.x1, box.y1, box.x2, box.y2}) to.Set(index++, value);
-}
-
-struct alignas(16) Rival {
-  SizedBox box;
-  int64_t group;
-};
-
-__device__ inline float Overlap(const SizedBox& a, const SizedBox& b, float extra) {
-  if (b.x1 > a.x2 || b.x2 < a.x1 || b.y1 > a.y2 || b.y2 < a.y1) return 0;
-  const float width = fminf(a.x2, b.x2) - fmaxf(a.x1, b.x1) + extra;
-  const float shared = width * (fminf(a.y2, b.y2) - fmaxf(a.y1, b.y1) + extra);
-  return shared / (a.area + b.area - shared);
-}
-
-// The threshold may yet fall, so a candidate remembers its greatest overlap, not a verdict.
-struct Candidate {
-  Rival self{};
-  float worst = 0;
-
-  __device__ bool Passes(const OverlapRule& rule) const { return worst <= rule.threshold; }
-  __device__ void Drop() { worst = INFINITY; }
-
-  __device__ void Meet(const Rival& kept, const OverlapRule& rule) {
-    if (kept.group != self.group) return;
-    const float overlap = Overlap(self.box, kept.box, rule.extra);
-    worst = fmaxf(worst, overlap != overlap && rule.nan_suppresses ? INFINITY : overlap);
-  }
-};
 
 __device__ inline Rival FromLane(const Rival& rival, int lane) {
   const auto take = [&](auto value) { return __shfl_sync(kAllLanes, value, lane); };
@@ -74,24 +43,30 @@ __device__ inline void DecideWarp(Candidate& candidate, Key key, int most_kept, 
   }
 }
 
-// The keys of each list's survivors, best first, and their number.
-struct Survivors {
-  Key* slots;
-  int* counts;
-};
-
-// `workspace` has `capacity` rivals for each block.
+// `workspace` has `capacity` rivals for each block. If `decided` has keys, `survivors` already holds those
+// among them.
 template <class Lists>
 __global__ void __launch_bounds__(kMostThreads)
     Suppress(const __grid_constant__ Lists lists, Selection selection, Rival* workspace, int64_t capacity,
-             Survivors survivors) {
+             KeyLists decided, Survivors survivors) {
   __shared__ Progress published[2];  // Used in turn, which saves a barrier.
   Rival* rivals = workspace + blockIdx.x * capacity;
   for (const int64_t index : ItemsOfBlock(lists.count)) {
     const auto list = lists[index];
     Progress progress{0, selection.rule};
+    Selection rest = selection;
+    if (decided.keys) {
+      progress.kept = survivors.counts[index];
+      if (progress.kept == selection.most_kept || decided.Size(index) < decided.limit) continue;
+      rest.candidates.begin = decided[index][decided.limit - 1] + 1;
+      rest.most_candidates -= decided.limit;
+      for (const int at : BlockItems(progress.kept)) {
+        list.Read(PositionOf(survivors.slots[list.first_slot + at]), rivals[at]);
+      }
+      __syncthreads();
+    }
     int turn = 0;
-    VisitCandidates(list, selection, [&](Key key, int count) {
+    VisitCandidates(list, rest, [&](Key key, int count) {
       Candidate candidate;
       if (key == kNoKey || !list.Read(PositionOf(key), candidate.self)) candidate.Drop();
       int met = 0;
@@ -118,12 +93,47 @@ inline int64_t CapacityOf(const Selection& selection, int64_t longest) {
 }
 
 template <class Lists>
+__global__ void ReadRivals(const __grid_constant__ Lists lists, RankedRivals ranked) {
+  for (const int64_t index : ListsOfBlock(lists.count)) {
+    const auto list = lists[index];
+    if (blockIdx.x == 0 && threadIdx.x == 0) ranked.first_slots[index] = list.first_slot;
+    for (const int64_t rank : GridItems(ranked.keys.Size(index))) {
+      const int64_t place = index * ranked.keys.limit + rank;
+      ranked.usable[place] = list.Read(PositionOf(ranked.keys[index][rank]), ranked.rivals[place]);
+    }
+  }
+}
+
+// How many of each list's best candidates the whole grid decides. It is 0 where a block for each is as quick.
+inline int64_t CandidatesForGrid(int64_t lists, const Selection& selection, int64_t longest) {
+  constexpr int64_t kMostLists = 16, kShortList = 256, kMostBits = 1 << 29;
+  if (lists > kMostLists || longest <= kShortList || selection.rule.tightens()) return 0;
+  // Later candidates are seldom reached, and the matrix costs as much whether they are or not.
+  const int64_t likely = Greater<int64_t>(1024, int64_t{16} * selection.most_kept);
+  int64_t count = std::min<int64_t>({longest, selection.most_candidates, likely, kMostMatrixRows});
+  while (lists * count * count > kMostBits) count -= count / 8;
+  return count;
+}
+
+template <class Lists>
 void LaunchSuppress(Context& context, const Lists& lists, const Selection& selection, int64_t longest,
                     Survivors survivors) {
-  const Grid grid = RankingGrid(lists.count, longest);
-  const int64_t capacity = CapacityOf(selection, longest);
-  const Scratch<Rival> workspace(context, grid.blocks.x * capacity);
-  Launch(context, Suppress<Lists>, grid, lists, selection, workspace.data(), capacity, survivors);
+  const auto in_blocks = [&](KeyLists decided) {
+    const Grid grid = RankingGrid(lists.count, longest);
+    const int64_t capacity = CapacityOf(selection, longest);
+    const Scratch<Rival> workspace(context, grid.blocks.x * capacity);
+    Launch(context, Suppress<Lists>, grid, lists, selection, workspace.data(), capacity, decided, survivors);
+  };
+  const int64_t count = CandidatesForGrid(lists.count, selection, longest);
+  if (count == 0) return in_blocks({});
+  const BestKeys best(context, lists, longest, selection.candidates, count);
+  const Scratch<Rival> rivals(context, lists.count * count);
+  const Scratch<bool> usable(context, lists.count * count);
+  const Scratch<int64_t> first_slots(context, lists.count);
+  const RankedRivals ranked{best.sorted(), rivals.data(), usable.data(), first_slots.data()};
+  Launch(context, ReadRivals<Lists>, GridForLists(lists.count, count, kThreads), lists, ranked);
+  SuppressByMatrix(context, ranked, selection, survivors);
+  if (count < Lesser<int64_t>(longest, selection.most_candidates)) in_blocks(ranked.keys);
 }
 
 // A block for each list, to write its rows.
