@@ -4,6 +4,7 @@ PyTorch multiplies a position by `old / new`, and ONNX's `Resize` divides it by 
 should be a whole number, one of them may fall just below it and take the pixel before.
 """
 
+import math
 import random
 from typing import Any
 
@@ -22,18 +23,33 @@ _LARGEST_SIDE = 2000
 def interpolate(input: Tensor, size: Any = None, scale_factor: Any = None, **options: Any) -> Tensor:
     """Gathers the pixels, unless the faster `Resize` agrees, as it does for a pyramid's doubling."""
     resized = functional.interpolate(input, size, scale_factor, **options)
-    if options.get("mode", "nearest") != "nearest":
-        return resized
+    mode = options.get("mode", "nearest")
     factors = None if options.get("recompute_scale_factor") else scale_factor
     factors = factors if isinstance(factors, list | tuple) else [factors] * (input.ndim - 2)
     axes = list(zip(input.shape[2:], resized.shape[2:], factors, strict=True))
-    if all(_resize_agrees(*axis) for axis in axes):
+    if mode not in ("area", "nearest-exact") and not options.get("align_corners"):
+        for old, _, factor in axes:
+            _ask_whether_the_factor_counts(old, factor, mode)
+    if mode != "nearest" or all(_resize_agrees(*axis) for axis in axes):
         return resized
     for axis, (old, new, factor) in enumerate(axes, 2):
         step = old / new if factor is None else 1 / factor
         sources = (torch.arange(new, device=input.device).float() * step).long()
         input = input.index_select(axis, sources.clamp(max=old - 1))
     return input
+
+
+def _ask_whether_the_factor_counts(old: Any, factor: Any, mode: str) -> None:
+    """Some of PyTorch's kernels ignore a factor that keeps an axis's length, or for `nearest` doubles it.
+
+    A factor of 1.05 does that up to 19 pixels. Asking makes the model check that the axis is longer.
+    """
+    if isinstance(factor, float) and factor % 1 and 1 < factor < (3 if mode == "nearest" else 2):
+        shortest = math.floor(1 / (factor % 1))
+        while int(shortest * factor) == shortest * int(factor):
+            shortest += 1
+        if shortest > 2:  # A single pixel gives the same either way.
+            bool(old >= shortest)
 
 
 def _resize_agrees(old: Any, new: Any, factor: Any) -> bool:

@@ -1,6 +1,7 @@
 """Stand-ins for torch's own functions that would fix a size, or whose translation would be wrong."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,6 +55,44 @@ def _repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = Non
     input, axis = (input.flatten(), 0) if dim is None else (input, dim % input.ndim)
     shape = (*input.shape[: axis + 1], repeats, *input.shape[axis + 1 :])
     return input.unsqueeze(axis + 1).expand(shape).flatten(axis, axis + 1).clone()
+
+
+def _split(tensor: Tensor, split_size_or_sections: Any = None, dim: int = 0, split_size: Any = None) -> Any:
+    """torch's optimizer fails on pieces of one dynamic length, so each piece gets its own."""
+    step = split_size_or_sections if split_size is None else split_size
+    if not isinstance(step, torch.SymInt):
+        return tensor.split(step, dim)
+    length, count = tensor.shape[dim], 1
+    while count * step < length:
+        count += 1
+    return tensor.split([step] * (count - 1) + [length - (count - 1) * step], dim)
+
+
+def _chunk(input: Tensor, chunks: int, dim: int = 0, axis: int | None = None) -> Any:
+    dim = dim if axis is None else axis
+    if not isinstance(length := input.shape[dim], torch.SymInt):
+        return input.chunk(chunks, dim)
+    return _split(input, (length + chunks - 1) // chunks, dim)
+
+
+def _roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
+    """torch's exporter takes only fixed shifts."""
+    if not any(isinstance(shift, torch.SymInt) for shift in _leaves(shifts)):
+        return torch.roll(input, shifts, dims)
+    if not _leaves(dims):
+        return _roll(input.flatten(), shifts, 0).view(input.shape)
+    for shift, dim in zip(_leaves(shifts), _leaves(dims), strict=True):
+        length = input.shape[dim]
+        places = _remainder(torch.remainder, torch.arange(length, device=input.device) - shift, length)
+        input = input.index_select(dim, places)
+    return input
+
+
+def _remainder(function: Any, input: Any, other: Any, **options: Any) -> Tensor:
+    """torch's exporter fails on `index % width` unless the dynamic width is a tensor."""
+    if isinstance(other, torch.SymInt):
+        other = torch.scalar_tensor(other, dtype=torch.int64, device=input.device)
+    return function(input, other, **options)
 
 
 def _attention(*args: Any, **kwargs: Any) -> Tensor:
@@ -113,6 +152,13 @@ _STAND_INS: dict[Any, Any] = {
     functional.scaled_dot_product_attention: _attention,
     torch.linspace: _linspace,
     **dict.fromkeys([torch.repeat_interleave, Tensor.repeat_interleave], _repeat_interleave),
+    **dict.fromkeys([torch.split, Tensor.split], _split),
+    **dict.fromkeys([torch.chunk, Tensor.chunk], _chunk),
+    **dict.fromkeys([torch.roll, Tensor.roll], _roll),
+    **{
+        each: partial(_remainder, each)
+        for each in (torch.remainder, Tensor.remainder, Tensor.remainder_, Tensor.__mod__, Tensor.__imod__)
+    },
     **dict.fromkeys([torch.unbind, Tensor.unbind], _unbind),
     **dict.fromkeys([torch.squeeze, Tensor.squeeze], _squeeze),
     **dict.fromkeys([torch.as_strided, Tensor.as_strided], _as_strided),

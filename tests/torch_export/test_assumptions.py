@@ -60,6 +60,38 @@ def test_doubling_stays_one_resize():
     assert_same_outputs(model, module, torch.rand(1, 3, 27, 50))
 
 
+@pytest.mark.parametrize(("mode", "factor"), [("nearest", 2.05), ("bilinear", 1.05)])
+def test_a_size_at_which_pytorch_ignores_the_factor_is_refused(mode, factor):
+    module = Function(lambda x: functional.interpolate(x, scale_factor=factor, mode=mode))
+    model = export(module, torch.rand(2, 3, 48, 64))
+    assert_same_outputs(model, module, torch.rand(1, 3, 20, 33))
+    with pytest.raises(Exception, match="only where inputs_0_dim2 >= 20"):
+        run(model, torch.rand(1, 3, 19, 33))
+
+
+def test_a_flat_index_is_split_by_a_dynamic_width():
+    def peaks(x):
+        index = x.flatten(1).argmax(1)
+        column = index.int() - 50
+        column %= x.shape[2]
+        return [index // x.shape[2], index % x.shape[2], column]
+
+    assert_same_outputs(export(Function(peaks), torch.rand(2, 6, 8)), peaks, torch.rand(5, 11, 3))
+
+
+def test_dynamic_axes_are_cut_and_rolled():
+    def rearranged(x):
+        height, width = x.shape[1:]
+        rolled = x.roll((height // 2, -5), (1, 2)), torch.roll(x, -width)
+        return [*x.chunk(2), *torch.chunk(x, 3, -1), *x.split((height + 1) // 2, dim=1), *rolled]
+
+    model = export(Function(rearranged), torch.rand(4, 12, 18))
+    for shape in [(2, 2, 3), (5, 7, 10)]:
+        assert_same_outputs(model, rearranged, torch.rand(shape))
+    with pytest.raises(Exception, match="only where"):
+        run(model, torch.rand(2, 5, 4))  # Four columns make only two chunks.
+
+
 def branching(x):
     if x.shape[0] > 5 and x.shape[1] % 4 == 0:
         return x + 1
