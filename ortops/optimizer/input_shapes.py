@@ -62,7 +62,7 @@ def fixed_sizes(node: ir.Node, edit: Edit) -> list[Value]:
     return [edit.constant(m.constant(value)) for value in node.outputs]
 
 
-@rewrite("size computed from fixed sizes -> constant", "Resize", "Pad", "TopK")
+@rewrite("size computed from fixed sizes -> constant", "Resize", "Pad", "TopK", "LongTopK")
 def computed_sizes(node: ir.Node, edit: Edit) -> list[Value]:
     """Detectors compute the size of their resized image in floats, which shape inference does not follow.
 
