@@ -31,7 +31,7 @@ class CudaKernels:
             x = _convolved(g, layer.convolution, x, scale)
         elif scale is not None:
             x = x * scale
-        residual = layer.residual and _channels(g, layer.residual)
+        residual = _channels(g, layer.residual) if layer.residual else None
         if residual is not None and layer.resize_residual:
             residual = self.resize(g, residual, g.shape(x, 1, 3), **_REPEATING)
         if residual is not None or layer.bias is not None or layer.activation is not None:

@@ -32,13 +32,12 @@ def _bias_activation(node: ir.Node, edit: Edit) -> Results:
     planes = m.attempt(_before_transpose, m.operand(node), TO_NHWC)
     if planes is None:
         return lower_node(edit, node)
-    x, bias, residual = (
-        each and edit.tensor(each) for each in (planes, *(m.optional(node, i) for i in (1, 2)))
-    )
-    assert x is not None
-    sums = x if bias is None else x + edit.unsqueeze(bias, [1, 2])
+    sums, bias, residual = edit.tensor(planes), m.optional(node, 1), m.optional(node, 2)
+    if bias is not None:
+        sums += edit.unsqueeze(edit.tensor(bias), [1, 2])
+    added = edit.transpose(edit.tensor(residual), TO_NCHW) if residual else None
     op = ops.parse(ir.serde.serialize_node(node))
-    return edit.transpose(fused(edit, op, sums, residual and edit.transpose(residual, TO_NCHW)), TO_NHWC)
+    return edit.transpose(fused(edit, op, sums, added), TO_NHWC)
 
 
 @rewrite("mean of a channels-last map -> ReduceMean", "Reduce")

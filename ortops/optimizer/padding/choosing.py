@@ -74,7 +74,8 @@ def _taken(t: Tensors, node: ir.Node) -> list[Padded]:
         else:  # A negative index counts from the last real row.
             result = g.take(tensor, g.where(places < 0, places + g.cast(length, places.dtype), places), axis)
     is_above_lowest = bool(source and source.is_above_lowest) or (is_filter and index.rows.passed is data)
-    return [Padded(result, axis, index.rows, source and source.places_in, is_above_lowest=is_above_lowest)]
+    places_in = source.places_in if source else None
+    return [Padded(result, axis, index.rows, places_in, is_above_lowest=is_above_lowest)]
 
 
 def _first_rows(t: Tensors, node: ir.Node) -> list[Padded]:
@@ -145,7 +146,10 @@ def _greedy_nms(t: Tensors, node: ir.Node) -> list[Padded]:
         fields.setdefault("score_threshold", g.constant([-np.inf], np.float32))
     boxes = fields["boxes"].shape[1]
     limit = known(given["max_output"]) if "max_output" in given else None
-    most = min(_NO_END if limit is None else limit.item(), bound_of(boxes, parent and parent.most) or _NO_END)
+    most = min(
+        _NO_END if limit is None else limit.item(),
+        bound_of(boxes, parent.most if parent else None) or _NO_END,
+    )
     m.expect(0 < images * classes * most <= _MOST_KEPT and boxes != 0)
     outputs = ["selected", "counts"]
     selected, counts = g.ours_with(ops.PaddedGreedyNms, outputs, rows=most, **fields, **_attributes(node))
@@ -155,13 +159,10 @@ def _greedy_nms(t: Tensors, node: ir.Node) -> list[Padded]:
     is_one_list = images == classes == 1
     count = g.cast(g.reshape(counts, [1]), np.int64) if is_one_list else None
     rows = Rows(g, places > -1, images * classes * most, is_one_list, parent, count)
-    lists = np.stack(np.indices((images, classes, 1), np.int64)[:2], -1)
-    table = g.concat([g.expand(g.constant(lists), [1, 1, g.size(selected, 2), 2]), _box(selected)], 3)
+    lists = np.moveaxis(np.indices((images, classes, 1), np.int64)[:2], 0, -1)
+    kept = g.unsqueeze(g.op("Max", selected, 0), [3])
+    table = g.concat([g.expand(g.constant(lists), [1, 1, g.size(selected, 2), 2]), kept], 3)
     return [Padded(g.reshape(table, [-1, 3]), 0, rows, parent, is_in_range=True)]
-
-
-def _box(selected: Value) -> Value:
-    return selected.builder.unsqueeze(selected.builder.op("Max", selected, 0), [3])
 
 
 def _without_padding(t: Tensors, scores: Padded, has_threshold: bool) -> Value:

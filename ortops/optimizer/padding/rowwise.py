@@ -29,7 +29,7 @@ def _elementwise(t: Tensors, node: ir.Node) -> list[Padded]:
     if node.op_type in ("Div", "Mod", "Pow") and x.tensor.dtype.kind != "f":
         t.plain(node.inputs[1])  # Padding could divide by zero.
     axis = x.axis - x.tensor.rank
-    inputs = [each and counting.operand_beside(t, each, Count(x.rows), axis) for each in node.inputs]
+    inputs = [counting.operand_beside(t, each, Count(x.rows), axis) if each else None for each in node.inputs]
     return t.again(node, inputs, x.rows)
 
 
