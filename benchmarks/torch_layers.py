@@ -1,4 +1,4 @@
-"""Times our PyTorch layers beside torchvision's, with and without the backward pass, on the CPU and any GPU."""
+"""Times our PyTorch layers beside torchvision's, forward and backward, on the CPU and on any GPU."""
 
 import timeit
 from collections.abc import Callable

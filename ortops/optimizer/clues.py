@@ -41,9 +41,7 @@ def may_gain(outline: Outline, target: Target) -> bool:
 
 
 def _on_cuda(o: Outline) -> bool:
-    if o.has(*SUPPRESSIONS, "TopK", "GatherND") or (
-        o.has("Resize", "Pad", "TopK") and o.has("Loop", "Shape")
-    ):
+    if o.has(*SUPPRESSIONS, "TopK", "GatherND") or (o.has("Resize", "Pad") and o.has("Loop", "Shape")):
         return True
     return bool(o.has(*CONVOLUTIONS, "Gemm") or o.readers("MatMul", "Add")) and not o.has(*QUANTIZED)
 

@@ -25,7 +25,7 @@ def run(
     """Only an input that is not contiguous is copied."""
     inputs = {name: tensor.contiguous() for name, tensor in inputs.items()}
     call = signature.Call(
-        declaration,
+        declaration.__name__,
         tuple([(name, tensor.dtype) for name, tensor in inputs.items()]),
         tuple([(name, tuple(value) if type(value) is list else value) for name, value in attributes.items()]),
     )

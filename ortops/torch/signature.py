@@ -103,9 +103,13 @@ def check_types(declaration: Declaration, inputs: Mapping[str, torch.dtype]) -> 
 class Call(NamedTuple):
     """All of a call but its tensors' shapes and data, in a form that can be a cache's key."""
 
-    declaration: Declaration
+    operator: str
     inputs: tuple[tuple[str, torch.dtype], ...]
     attributes: tuple[tuple[str, Any], ...]
+
+    @property
+    def declaration(self) -> Declaration:
+        return ops.OPERATORS[self.operator]
 
     def node(self) -> onnx.NodeProto:
         check_types(self.declaration, dict(self.inputs))

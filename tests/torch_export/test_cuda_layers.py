@@ -8,7 +8,6 @@ import pytest
 import torch
 from onnx import TensorProto
 
-from ortops import ops
 from ortops.runtime import direct
 from ortops.torch import cuda_kernels, layers, signature
 
@@ -28,9 +27,7 @@ def test_a_launch_gets_the_current_stream_and_torchs_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=77))
     inputs = {"boxes": boxes, "scores": scores, "iou_threshold": threshold}
-    call = signature.Call(
-        ops.PaddedGreedyNms, tuple((name, torch.float32) for name in inputs), (("rows", 1),)
-    )
+    call = signature.Call("PaddedGreedyNms", tuple((name, torch.float32) for name in inputs), (("rows", 1),))
     outputs = cuda_kernels.run(call, inputs, torch.device("cpu"))
     assert [each.tolist() for each in outputs] == [[[[4]]], [[3]]]
 
