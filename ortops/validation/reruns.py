@@ -39,6 +39,7 @@ _BOX_NUDGE = 4e-7  # A few of float32's roundings.
 # shown a first borderline box gets more, unless a share of the detections may differ anyway.
 _MOST_TRIALS = 100
 _LONGEST_CHAIN = 8
+_PATIENCE = 12
 # An image with more failures than this, and than matches, is not worth any runs.
 _MOST_FAILURES = 20
 
@@ -65,14 +66,17 @@ class Reruns(LoadsLazily):
         suspects = [index for index, image in enumerate(images) if _has_few_failures(image)]
         if not (suspects and self._decisions.exist):
             return
-        has_progress = set[int]()
+        last_progress: dict[int, int] = {}
         # Without evidence the failures stand, whatever keeps a changed graph from being built or run.
         with suppress(OrtopsError):
-            for trial in chain(self._threshold_trials(feeds), self._nudge_trials(feeds)):
+            for number, trial in enumerate(chain(self._threshold_trials(feeds), self._nudge_trials(feeds))):
                 suspects = [index for index in suspects if images[index].fails.any()]
                 if trial.is_a_retry:
                     suspects = [
-                        each for each in suspects if each in has_progress and _may_be_a_chain(images[each])
+                        each
+                        for each in suspects
+                        if each in last_progress
+                        and _deserves_a_retry(images[each], number - last_progress[each])
                     ]
                 if not suspects:
                     break
@@ -82,7 +86,7 @@ class Reruns(LoadsLazily):
                     for index in (index for index in suspects if index < min(len(up), len(down))):
                         shown = _shown_by(images[index], up[index], down[index])
                         if _explain(images[index], shown, trial):
-                            has_progress.add(index)
+                            last_progress[index] = number
 
     def _threshold_trials(self, feeds: Feeds) -> Iterator[_Trial]:
         def run(threshold: Threshold, sign: int) -> Outputs:
@@ -166,10 +170,14 @@ def _has_few_failures(image: Matching) -> bool:
     return 0 < image.fails.sum() <= max(_MOST_FAILURES, is_any(image.kinds, Kind.MATCHED).sum())
 
 
-def _may_be_a_chain(image: Matching) -> bool:
-    """Ties swap a few boxes for others. Several boxes in place with other scores are a real fault."""
+def _deserves_a_retry(image: Matching, idle_trials: int) -> bool:
+    """While trials still explain boxes, or while what is left can be a chain of ties.
+
+    Ties swap a few boxes for others. Several boxes in place with other scores are a real fault.
+    """
     rescored = (image.fails & is_any(image.kinds, Kind.RESCORED)).sum()
-    return image.fails.sum() <= _LONGEST_CHAIN and rescored <= 1 and not image.criteria.tolerances.share
+    is_promising = idle_trials <= _PATIENCE or image.fails.sum() <= _LONGEST_CHAIN
+    return is_promising and rescored <= 1 and not image.criteria.tolerances.share
 
 
 def _listed(nodes: list[str]) -> str:
