@@ -78,9 +78,9 @@ class InferenceSession(onnxruntime.InferenceSession):
         given = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
         self._original = given if isinstance(given, bytes) else os.fspath(given)
         self._options = options = sess_options or onnxruntime.SessionOptions()
-        self._optimizes = (
-            optimize and options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        )
+        is_highest = options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        # A file that ONNX Runtime saves must not come to need our library unasked.
+        self._optimizes = optimize and is_highest and not options.optimized_model_filepath
         self._cuda_graph = cuda_graph
         source = Source(self._original)
         if precision is None:

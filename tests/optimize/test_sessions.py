@@ -66,8 +66,15 @@ def test_it_can_be_turned_off(network):
     assert not ortops.InferenceSession(network, None, CPU, optimize=False).rewrites
 
 
+def test_a_file_that_the_runtime_saves_needs_no_library(network, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "saved.onnx"), 3
+    ortops.InferenceSession(network, options, CPU)
+    assert onnxruntime.InferenceSession(tmp_path / "saved.onnx", providers=CPU).get_outputs()
+
+
 def test_a_fault_in_the_optimizer_leaves_the_model_as_written(network, monkeypatch):
-    def faulty(model, target):
+    def faulty(model, *_):
         model.graph.node[0].op_type = "Nonsense"
         return {"a rewrite": 1}
 

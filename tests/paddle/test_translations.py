@@ -27,6 +27,16 @@ def test_json_matches_paddle(name, tmp_path):
     assert_same(run(exported(name, "json", tmp_path), inputs), run_eagerly(function, inputs))
 
 
+@pytest.mark.parametrize("start", [-20, -4, -3])
+def test_going_backwards_from_before_an_axis_gives_nothing(start, tmp_path):
+    def function(x):
+        return x[:, start::-2]
+
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    [got] = run(export(save(function, [x], (), tmp_path)), [x])
+    np.testing.assert_array_equal(got, function(x))
+
+
 @pytest.mark.parametrize("name", LEGACY_PROGRAMS)
 def test_pdmodel_matches_paddle(name, tmp_path):
     _, inputs, _ = LEGACY_PROGRAMS[name]

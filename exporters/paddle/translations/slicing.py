@@ -37,7 +37,7 @@ def slice_(
         if not g.declared:
             raise Unsupported("a slice of a tensor array that is an array itself")
         return array_read(g, x, starts)
-    bounds = dict(zip(g.axes(x, axes), _per_axis(g, len(axes), starts, ends, steps), strict=True))
+    bounds = _per_axis(g, x, axes, starts, ends, steps)
     indices = {axis: bounds.pop(axis)[0] for axis in sorted(g.axes(x, decrease_axis), reverse=True)}
     if bounds:
         x = g.slice(x, list(bounds), *zip(*bounds.values(), strict=True))
@@ -47,14 +47,26 @@ def slice_(
 
 
 def _per_axis(
-    g: Graph, count: int, starts: Operand, ends: Operand, steps: "Operand | None"
-) -> list[tuple[Value, ...]]:
-    lists = [_scalars(g, each, count) for each in (starts, ends, steps or [1] * count)]
-    bounds = zip(*lists, strict=True)
-    if g.version >= (3, 0) or steps is None:
-        return list(bounds)
+    g: Graph, x: Value, axes: list[int], starts: Operand, ends: Operand, steps: "Operand | None"
+) -> dict[int, tuple[Value, Value, Value]]:
+    lists = [_scalars(g, each, len(axes)) for each in (starts, ends, steps or [1] * len(axes))]
+    return {
+        axis: (start, _end(g, x, axis, start, end, step), step)
+        for axis, start, end, step in zip(g.axes(x, axes), *lists, strict=True)
+    }
+
+
+def _end(g: Graph, x: Value, axis: int, start: Value, end: Value, step: Value) -> Value:
+    """Where ONNX must stop, to go backwards as Paddle does."""
+    if step.constant is not None and step.constant > 0:
+        return end
     # Paddle 2 saves x[::-1] as going backwards to -1, which in Paddle 3 and in ONNX is the last element.
-    return [(start, g.where(end.equals(-1) & (step < 0), -END, end), step) for start, end, step in bounds]
+    if g.version < (3, 0):
+        end = g.where(end.equals(-1) & (step < 0), -END, end)
+    if start.constant is not None and start.constant >= -1:
+        return end
+    # From a start before the axis Paddle takes nothing, and ONNX the first element.
+    return g.where((start + g.size(x, axis) < 0) & (step < 0), 0, end)
 
 
 def _scalars(g: Graph, operand: Operand, count: int) -> list[Value]:
@@ -110,9 +122,7 @@ def set_slice(
     dropped = sorted(g.axes(x, decrease_axes))
     ranges = [
         (axis, start, g.where(start.equals(-1), END, start + 1) if axis in dropped else end, step)
-        for axis, (start, end, step) in zip(
-            g.axes(x, axes), _per_axis(g, len(axes), starts, ends, steps), strict=True
-        )
+        for axis, (start, end, step) in _per_axis(g, x, axes, starts, ends, steps).items()
     ]
     return _replaced(g, x, ranges, _aligned(g, g.cast(content, x.dtype), x.rank, dropped, none_axes))
 
