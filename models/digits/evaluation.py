@@ -29,7 +29,7 @@ def write_scenes(folder: Path, count: int) -> tuple[Path, Path]:
     """Writes the first `count` unseen scenes. Gives their folder of PNG files, and their COCO file."""
     pictures, coco_file = folder / "scenes", folder / "annotations.json"
     pictures.mkdir(parents=True)
-    images, annotations = [], []
+    images, annotations = list[dict[str, object]](), list[dict[str, object]]()
     for seed in range(count):
         scene, name = scenes.generate(seed), f"{seed:04}.png"
         scene.picture.save(pictures / name, compress_level=1)

@@ -61,7 +61,7 @@ def _feature_maps(g: Builder, arrays: Mapping[str, np.ndarray]) -> dict[str, Val
     for name, layer in architecture.LAYERS.items():
         x = maps[layer.source]
         if layer.upsample:
-            scales = np.float32([1, 1, 2, 2])
+            scales = np.array([1, 1, 2, 2], np.float32)
             x = g.op(
                 "Resize", x, None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
             )
