@@ -3,11 +3,12 @@
 A filter no longer removes rows: it marks them as padding. Suppression becomes its padded form. The nodes in
 between run on every row, and the padding is cut off where something needs the true rows, usually at the end.
 
-`rows.py` describes padded tensors. `choosing.py`, `rowwise.py` and `counting.py` carry them through a node.
+`rows.py` describes padded tensors. The other modules carry them through a node.
 """
 
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
@@ -16,7 +17,7 @@ from ortops.graph import matching as m
 from ortops.graph.editing import Editor
 from ortops.graph.walking import with_bodies
 from ortops.optimizer.clues import SUPPRESSIONS
-from ortops.optimizer.padding import choosing, counting, rowwise
+from ortops.optimizer.padding import branches, choosing, counting, rowwise
 from ortops.optimizer.padding.rows import Counts, Padded, Tensors
 
 _FIRST_OPSET = 12  # with Min and Max of integers
@@ -44,7 +45,11 @@ def _carry(t: Tensors, node: ir.Node) -> bool:
     if kind in choosing.SOURCES:
         handlers = [choosing.SOURCES[kind]]
     elif kind == "If":
-        handlers = [_guarded_choice]
+        handlers = [
+            partial(branches.guarded_choice, _carry),
+            partial(branches.placeholder_row, _carry),
+            branches.best_if_too_many,
+        ]
     elif any(isinstance(form, Padded) for form in given):
         handlers = [*choosing.HANDLERS.get(kind, ()), *rowwise.HANDLERS.get(kind, ())]
     elif any(isinstance(form, Counts) for form in given):
@@ -59,29 +64,6 @@ def _carry(t: Tensors, node: ir.Node) -> bool:
     return False
 
 
-def _guarded_choice(t: Tensors, node: ir.Node) -> list[Padded]:
-    """`nothing if boxes.numel() == 0 else some of the boxes`. Padded, the second branch serves for both."""
-    amount, zero = m.with_scalar(m.producer(_before_casts(m.operand(node)), "Equal"))
-    measure = m.source(m.producer(amount, "ReduceProd"), 0, "Shape")
-    rows = t.padded(measure.inputs[0]).rows
-    empty, branch = (m.attribute(node, name) for name in ("then_branch", "else_branch"))
-    m.expect(zero == 0 and not measure.attributes and not branch.initializers)
-    m.expect(all(m.shape(m.origin(each)) == (0,) for each in empty.outputs))
-    for inner in branch:
-        if not _carry(t, inner):
-            m.expect(m.kind(inner) not in SUPPRESSIONS and list(with_bodies([inner])) == [inner])
-            t.forms.update(zip(inner.outputs, t.g.copy(inner, t.plain_inputs(inner)), strict=True))
-    results = [t.padded(each) for each in branch.outputs]
-    m.expect(all(each.tensor.rank == 1 and each.rows.is_empty_with(rows) for each in results))
-    return results
-
-
-def _before_casts(value: ir.Value) -> ir.Value:
-    while m.made_by(value, "Cast"):
-        value = m.operand(m.producer(value, "Cast"))
-    return value
-
-
 def _hand_over(t: Tensors, graph: ir.Graph, replaced: set[ir.Node]) -> None:
     """Gives the nodes that stay, and the caller, the values that they had before."""
 
@@ -90,10 +72,11 @@ def _hand_over(t: Tensors, graph: ir.Graph, replaced: set[ir.Node]) -> None:
 
     for node in reversed(graph):
         read = [value for value in node.outputs if node in replaced and is_read(value)]
-        if any(isinstance(t.forms[value], Counts) for value in read):
-            replaced.remove(node)  # It measures the rows once they are trimmed.
+        makes_rows = any(map(t.is_padded, node.outputs))
+        if not makes_rows and any(isinstance(t.forms[value], Counts) for value in read):
+            replaced.difference_update(with_bodies([node]))  # It measures the rows once they are trimmed.
             continue
         for value in read:
             form = t.forms[value]
             t.g.label = value.name or node.op_type
-            t.g.replace(value, form.trimmed() if isinstance(form, Padded) else t.plain(value))
+            t.g.replace(value, form.trimmed() if isinstance(form, Padded | Counts) else form)

@@ -142,7 +142,7 @@ def _greedy_nms(t: Tensors, node: ir.Node) -> list[Padded]:
         else:
             fields[name] = t.plain(value)
     if parent:
-        fields["scores"] = _without_padding(t, t.padded(given["scores"]), "score_threshold" in given)
+        fields["scores"] = without_padding(t, t.padded(given["scores"]), "score_threshold" in given)
         fields.setdefault("score_threshold", g.constant([-np.inf], np.float32))
     boxes = fields["boxes"].shape[1]
     limit = known(given["max_output"]) if "max_output" in given else None
@@ -165,7 +165,7 @@ def _greedy_nms(t: Tensors, node: ir.Node) -> list[Padded]:
     return [Padded(g.reshape(table, [-1, 3]), 0, rows, parent, is_in_range=True)]
 
 
-def _without_padding(t: Tensors, scores: Padded, has_threshold: bool) -> Value:
+def without_padding(t: Tensors, scores: Padded, has_threshold: bool) -> Value:
     """Scores of which the real ones pass a threshold of minus infinity, in their old order."""
     if not (has_threshold or scores.is_above_lowest):
         x = scores.tensor
@@ -178,15 +178,42 @@ def _paddle_nms(t: Tensors, node: ir.Node) -> list[Form]:
     g = t.g
     operator = ops.PaddedMatrixNms if node.op_type == "MatrixNms" else ops.PaddedMultiClassNms
     most, names = m.attribute(node, "keep_top_k", -1), [spec.name for spec in operator.input_specs]
-    m.expect(0 < most <= _MOST_KEPT and m.optional(node, 2) is None)
-    fields = dict(zip(names, t.plain_inputs(node), strict=False)) | _attributes(node)
+    m.expect(0 < most <= _MOST_KEPT)
+    inputs = _candidates_of_rois(t, node) if m.optional(node, 2) else t.plain_inputs(node)
+    fields = dict(zip(names, inputs, strict=False)) | _attributes(node)
     detections, counts, index = g.ours_with(operator, ["detections", "counts", "index"], **fields)
-    images = bound_of(detections.shape[0])
+    return _listed(t, most, counts, detections, index, counts_at=1)
+
+
+def _candidates_of_rois(t: Tensors, node: ir.Node) -> list[Value | None]:
+    """The threshold is finite, so padding with a score of minus infinity is no candidate."""
+    boxes, scores = t.padded(node.inputs[0]), t.padded(node.inputs[1])
+    m.expect(boxes.rows is scores.rows and boxes.axis == scores.axis == 0)
+    has_index = any(each.uses() or each.is_graph_output() for each in node.outputs[2:])
+    m.expect(boxes.rows.real_first or not has_index)  # The index would count the padding.
+    return [boxes.tensor, scores.filled(-np.inf), t.rows_per_image(node.inputs[2], boxes.rows)]
+
+
+def _proposals(t: Tensors, node: ir.Node) -> list[Form]:
+    operator, names = ops.PaddedGenerateProposals, [spec.name for spec in ops.GenerateProposals.input_specs]
+    fields = {"post_nms_top_n": ops.GenerateProposals.post_nms_top_n} | _attributes(node)
+    most = fields["post_nms_top_n"]
+    # Without suppression, only the padded form would keep to the limit.
+    m.expect(0 < most <= _MOST_KEPT and fields.get("nms_threshold", 1) > 0)
+    fields |= dict(zip(names, t.plain_inputs(node), strict=False))
+    rois, scores, counts = t.g.ours_with(operator, ["rois", "roi_scores", "rois_num"], **fields)
+    return _listed(t, most, counts, rois, scores, counts_at=2)
+
+
+def _listed(t: Tensors, most: int, counts: Value, *tables: Value, counts_at: int) -> list[Form]:
+    """A padded operator's tables of `most` rows for each image as lists, with the counts among them."""
+    g, images = t.g, bound_of(tables[0].shape[0])
     is_real = g.reshape(g.arange(most, np.int32) < g.unsqueeze(counts, [1]), [-1])
     count = g.cast(counts, np.int64) if images == 1 else None
     rows = Rows(g, is_real, images and images * most, images == 1, known_count=count)
-    tables = [Padded(g.reshape(each, [-1, each.shape[2]]), 0, rows) for each in (detections, index)]  # type: ignore[list-item]
-    return [tables[0], counts, tables[1]]
+    forms: list[Form] = [Padded(g.reshape(each, [-1, m.fixed(each.shape[2])]), 0, rows) for each in tables]
+    forms.insert(counts_at, Counts(g.constant([most], np.int32), (Count(rows),)) if images == 1 else counts)
+    return forms
 
 
 SOURCES: dict[str, Handler] = {
@@ -194,6 +221,7 @@ SOURCES: dict[str, Handler] = {
     "GreedyNms": _greedy_nms,
     "MultiClassNms": _paddle_nms,
     "MatrixNms": _paddle_nms,
+    "GenerateProposals": _proposals,
 }
 HANDLERS: dict[str, list[Handler]] = {
     "Gather": [_taken],

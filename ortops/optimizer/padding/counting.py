@@ -99,7 +99,7 @@ def _range(t: Tensors, node: ir.Node) -> list[Padded]:
 
 
 HANDLERS: dict[str, list[Handler]] = {
-    **{kind: [_same] for kind in ("Identity", "Cast", *m.VIEWS)},
+    **{kind: [_same] for kind in ("Abs", "Identity", "Cast", *m.VIEWS)},
     **{kind: [_arithmetic] for kind in ("Add", "Mul", "Min")},
     **{kind: [broadcast_to_rows] for kind in ("ConstantOfShape", "Expand")},
     "Concat": [_concat],

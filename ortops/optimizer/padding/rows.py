@@ -93,6 +93,13 @@ class Counts:
     tensor: Value
     items: tuple[Count | None, ...]
 
+    def trimmed(self) -> Value:
+        """For a single count, the number of real rows in the type and shape of `tensor`."""
+        [count] = self.items
+        assert count is not None and count.limit is None
+        g = count.rows.g
+        return g.reshape(g.cast(count.rows.count, self.tensor.dtype), [1] * self.tensor.rank)
+
 
 Form: TypeAlias = Value | Padded | Counts
 
@@ -124,6 +131,13 @@ class Tensors:
         if len(items) != 1 or items[0] is None:
             raise m.NoMatch
         return items[0]
+
+    def rows_per_image(self, value: ir.Value | None, rows: Rows) -> Value:
+        """The counts that divide `rows` among the images, where each image has its padding too."""
+        counts = self.counts(value)
+        parts = tuple(item.rows for item in counts.items if item and item.limit is None)
+        m.expect(len(parts) == len(counts.items) and (parts == (rows,) or self._rows.get(parts) is rows))
+        return counts.tensor
 
     def plain(self, value: ir.Value | None) -> Value:
         if value is None or not isinstance(form := self.forms.get(value) or self.g.tensor(value), Value):

@@ -127,9 +127,10 @@ def _layer(t: Tensors, node: ir.Node) -> list[Padded]:
 
 
 def _roi_align(t: Tensors, node: ir.Node) -> list[Padded]:
-    rois, others = _first_axis(t, node.inputs[0]), t.plain_inputs(node, 1)
-    m.expect(others[0] is None)  # Counts for each image would leave the padding out.
-    return t.again(node, [rois.filled(0), *others], rois.rows)
+    rois = _first_axis(t, node.inputs[0])
+    counts = t.rows_per_image(node.inputs[1], rois.rows) if m.optional(node, 1) else None
+    counts = counts if counts is not None and counts.count != 1 else None  # One image needs none.
+    return t.again(node, [rois.filled(0), counts, *t.plain_inputs(node, 2)], rois.rows)
 
 
 HANDLERS: dict[str, list[Handler]] = {
