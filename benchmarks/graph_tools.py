@@ -66,7 +66,7 @@ def time_call(function: str, model: Path, *inputs: Path) -> tuple[float, int]:
     """The processor's seconds, and the greatest size of the process."""
     work, proto = getattr(ortops, function), onnx.load(model)
     start = time.process_time()
-    work(proto, *inputs)
+    work(proto, *inputs, **({"check": False} if inputs else {}))  # Random inputs show no objects.
     return time.process_time() - start, peak_bytes()
 
 
@@ -82,6 +82,7 @@ def row(function: str, model: Path, folder: Path) -> list[str]:
     for path in inputs:
         np.savez(path, **random_feeds(InputReader(load_model(model, weights=False))))
     options = ["-o", folder / "out.onnx", *(f"--inputs={path}" for path in inputs)]
+    options += ["--no-check"] if inputs else []
     call = in_fresh_process(time_call, function, model, *inputs)
     command = in_fresh_process(time_command, COMMANDS[function], model, *options)
     return [f"{figure:.2f}" for seconds, size in (call, command) for figure in (seconds, size / 1e9)]

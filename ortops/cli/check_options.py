@@ -70,10 +70,13 @@ class Check:
             **self.arguments,
         )
         report.candidate = report.candidate.replace(str(model), str(name or model))
+        self.show(report)
+        return report
+
+    def show(self, report: "Report") -> None:
         typer.echo(report.to_json() if self.as_json else report.summary())
         if self.page:
             report.save_html(self.page)
-        return report
 
     def tell(self, text: str) -> None:
         """Prints a command's other news, but never into the JSON."""

@@ -19,7 +19,7 @@ Ranges = Mapping[str, tuple[float, float]]
 _TINY = np.finfo(np.float32).tiny
 # Half of int32, which leaves room for the products that are added to it.
 _LARGEST_BIAS = 2**30
-_FIRST_PER_CHANNEL_OPSET = 13
+FIRST_PER_CHANNEL_OPSET = 13
 
 
 class Grid(NamedTuple):
@@ -29,13 +29,23 @@ class Grid(NamedTuple):
     zero_point: np.ndarray
 
 
+class Statistics(NamedTuple):
+    ranges: Ranges
+    """Those of all activations that the quantized nodes read or write."""
+    input_means: Mapping[str, np.ndarray]
+    """The mean of each channel that a convolution reads, by the convolution's name."""
+
+
 def activations_read(node: ir.Node) -> list[ir.Value]:
     inputs = node.inputs if node.op_type in ("Add", "Concat") else node.inputs[:1]
     return [value for value in inputs if value is not None]
 
 
-def insert_quantizers(editor: Editor, nodes: Sequence[ir.Node], ranges: Ranges, highest_level: int) -> None:
-    """`ranges` are those of all activations that `nodes` read or write, and weights reach `highest_level`."""
+def insert_quantizers(
+    editor: Editor, nodes: Sequence[ir.Node], statistics: Statistics, highest_level: int
+) -> None:
+    """Weights reach `highest_level`."""
+    ranges = statistics.ranges
     grids: dict[ir.Value | None, Grid] = {}  # Those of the tensors that have been rounded.
     rounded: dict[ir.Value, ir.Value] = {}
     convolutions: dict[ir.Value | None, list[ir.Node]] = defaultdict(list)  # By their weights.
@@ -61,7 +71,23 @@ def insert_quantizers(editor: Editor, nodes: Sequence[ir.Node], ranges: Ranges, 
         if node.op_type == "Conv":
             convolutions[node.inputs[1]].append(node)
     for users in convolutions.values():
-        _quantize_parameters(editor, {node: grids[node.inputs[0]].scale for node in users}, highest_level)
+        scales = {node: grids[node.inputs[0]].scale for node in users}
+        _quantize_parameters(editor, scales, statistics.input_means, highest_level)
+    quantized = set(nodes)
+    for node in editor.nodes("Conv", "ConvTranspose", "Gemm"):
+        if node not in quantized and node.inputs[0] in grids and _leads_to_quantizer(node):
+            # ONNX Runtime takes a node between two quantizers for an int8 one, and rounds its weights
+            # itself. It does not look through a Sum, which here changes nothing.
+            with editor.at(node) as g:
+                g.set_input(0, g.op("Sum", node.inputs[0]))
+
+
+def _leads_to_quantizer(node: ir.Node) -> bool:
+    return any(
+        reader.op_type == "QuantizeLinear"
+        or (reader.op_type in ("Relu", "Clip") and _leads_to_quantizer(reader))
+        for reader in node.outputs[0].consumers()
+    )
 
 
 def _implied_activations(nodes: Sequence[ir.Node], ranges: Ranges) -> set[ir.Node]:
@@ -78,20 +104,34 @@ def _implied_activations(nodes: Sequence[ir.Node], ranges: Ranges) -> set[ir.Nod
     return {node for node in nodes if node.op_type in ("Relu", "Clip") and is_implied(node)}
 
 
-def _quantize_parameters(editor: Editor, input_scales: Mapping[ir.Node, np.ndarray], highest: int) -> None:
+def _quantize_parameters(
+    editor: Editor,
+    input_scales: Mapping[ir.Node, np.ndarray],
+    input_means: Mapping[str, np.ndarray],
+    highest: int,
+) -> None:
     """Points convolutions that share their weights at integer weights and biases."""
     weight = _read(next(iter(input_scales)).inputs[1])
     biases = {node: _read(node.inputs[2]) for node in input_scales if any(node.inputs[2:])}
     steps = [np.abs(weight).reshape(len(weight), -1).max(1) / highest]
     steps += [np.abs(bias) / input_scales[node] / _LARGEST_BIAS for node, bias in biases.items()]
-    scale = _usable(np.max(steps, axis=0 if editor.opset >= _FIRST_PER_CHANNEL_OPSET else None))
-    shared = None
+    scale = _usable(np.max(steps, axis=0 if editor.opset >= FIRST_PER_CHANNEL_OPSET else None))
+    shared, rounding = None, _rounding_errors(weight, scale)
     for node, input_scale in input_scales.items():
         with editor.at(node) as g:
             shared = shared or _integers(g, weight, scale, np.int8).ir_value
             g.set_input(1, shared)
-            if node in biases:
-                g.set_input(2, _integers(g, biases[node], _usable(scale * input_scale), np.int32))
+            # Rounded weights shift each channel's mean, which the bias takes back.
+            means = input_means[str(node.name)].reshape(-1, weight.shape[1], 1)  # A row for each group.
+            shift = (rounding.reshape(len(means), -1, weight.shape[1]) @ means).ravel()
+            node.resize_inputs(3)
+            g.set_input(2, _integers(g, biases.get(node, 0) - shift, _usable(scale * input_scale), np.int32))
+
+
+def _rounding_errors(weight: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Their sum for each pair of an output channel and an input channel."""
+    taps, step = weight.reshape(*weight.shape[:2], -1), scale.reshape(-1, 1, 1)
+    return (np.rint(taps / step) * step - taps).sum(2)
 
 
 def _read(value: ir.Value | None) -> np.ndarray:

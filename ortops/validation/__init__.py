@@ -48,6 +48,7 @@ def validate(
     libraries: Sequence[PathLike] = (),
     ray_workers: int = 0,
     progress: bool = False,
+    traces: bool = True,
 ) -> Report:
     """Runs both models on each input and compares what they detect.
 
@@ -68,6 +69,7 @@ def validate(
         libraries: Other people's custom operators, for both models.
         ray_workers: Spreads the inputs over up to this many workers of the running Ray cluster.
         progress: Shows a progress bar if standard error is a terminal.
+        traces: False saves the time of finding the node at which a model that fails starts to differ.
     """
     if not (isinstance(layout, Layout) or layout in ("auto", "tensors")):
         raise OrtopsError(f'layout must be a Layout, "auto" or "tensors", got {layout!r}')
@@ -105,7 +107,7 @@ def validate(
         report.add(result, source)
     if truth and report.inputs:
         report.accuracy = truth.accuracy()
-    if report.verdict == "fail":
+    if traces and report.verdict == "fail":
         report.trace = _trace_worst(comparison, report)
     return report
 

@@ -40,6 +40,12 @@ import paddle
 paddle.jit.save(paddle.nn.Conv2D(3, 2, 3), "faster_rcnn/model", [paddle.static.InputSpec([1, 3, 8, 8])])
 """
 GIVEN = {"README": TORCH_MODULE, "validate": TORCH_MODULE, "paddle": PADDLE_MODEL}
+GIVEN["quantize"] = """
+import numpy as np, ortops
+from support.graphs import parse
+model = parse("(float[1, 1, 4, 4] x) => (float[] y) <float[1, 1, 1, 1] w = {2}> { y = Conv(x, w) }")
+inputs = {"x": np.random.default_rng(0).random((1, 1, 4, 4), np.float32)}
+"""
 GIVEN["shapes"] = code_of(ROOT / "docs/operators.md") + "\n"
 NEEDS = {"README": "torch", "validate": "torch", "pytorch": "torchvision", "paddle": "paddle.inference"}
 

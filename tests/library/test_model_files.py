@@ -21,7 +21,7 @@ INPUTS = ("--inputs", "in.npz")
 COMMANDS = [
     ("shapes", "-o", "out.onnx"),
     ("optimize", "-o", "out.onnx", *INPUTS),
-    ("quantize", "-o", "out.onnx", "--min-score", "1", *INPUTS),
+    ("quantize", "-o", "out.onnx", "--no-check", *INPUTS),
     ("validate", "--against", "right.onnx", *INPUTS),
     ("bench",),
 ]

@@ -63,7 +63,7 @@ def test_our_own_detectors(build):
     expected = assert_tools_keep_the_results(model, blank)
     assert len(expected[0]) == 0
     for calibration in ({image.name: noise}, blank):
-        got = ortops.InferenceSession(ortops.quantize(model, [calibration])).run(None, blank)
+        got = ortops.InferenceSession(ortops.quantize(model, [calibration], check=False)).run(None, blank)
         assert_same(got, expected)
 
 

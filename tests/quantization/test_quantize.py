@@ -115,9 +115,9 @@ def test_excluded_nodes_keep_float_weights(name):
     assert kinds == {onnx.TensorProto.FLOAT: 1, onnx.TensorProto.INT8: 2}
 
 
-@pytest.mark.parametrize("form", ["constant nodes", "inputs", "opset 11"])
+@pytest.mark.parametrize("form", ["constant nodes", "inputs", "opset 11", "opset 9"])
 def test_weights_as_exporters_store_them(form, tmp_path):
-    model = network(opset=11 if form == "opset 11" else 18)
+    model = network(opset=int(form[6:]) if form.startswith("opset") else 18)
     for tensor in model.graph.initializer:
         if form == "constant nodes":
             model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
@@ -126,7 +126,7 @@ def test_weights_as_exporters_store_them(form, tmp_path):
     if form == "constant nodes":
         del model.graph.initializer[:]
     result = ortops.quantize(model, SAMPLES)
-    assert executed(result, tmp_path)["QLinearConv"] == 4
+    assert executed(result, tmp_path)["QLinearConv"] == 4 and result.opset_import[0].version >= 13
     assert_close(result, network())
 
 
@@ -173,6 +173,91 @@ def test_graphs_in_which_a_step_is_easily_lost(nodes):
         assert 0 < np.abs(got - expected).max() < 0.02 * np.ptp(expected)
 
 
+def test_a_file_made_for_the_cpu_is_quantized(tmp_path):
+    onnx.save(network(), tmp_path / "float.onnx")
+    run_command("optimize", tmp_path / "float.onnx", "--target", "cpu", "-o", path := tmp_path / "cpu.onnx")
+    assert any(node.op_type.startswith("Nhwc") for node in onnx.load(path).graph.node)
+    result = ortops.quantize(path, SAMPLES)
+    assert executed(result, tmp_path)["QLinearConv"] == 4
+    assert_close(result, network())
+
+
+def convolutions(nodes, opset=18, **weights):
+    model = parse(f"(float[1, 8, 16, 16] x) => (float[] y) {{ {nodes} }}", opset)
+    rng = np.random.default_rng(0)
+    weights = {name: rng.normal(size=(8, 8, 1, 1)) for name in "wv"} | weights
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.float32(a), name) for name, a in weights.items()
+    )
+    return model, {"x": rng.standard_normal((1, 8, 16, 16), np.float32)}
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        'Resize<mode="cubic">(p, , twice)',
+        'Resize<mode="cubic">(p, , half)',
+        'Resize<mode="linear">(p, , twice)',
+        'Resize<mode="linear", antialias=1>(p, , half)',
+        'Resize<axes=[2, 3], keep_aspect_ratio_policy="not_larger">(p, , , sizes)',
+        """Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize",
+            extrapolation_value=-9.0>(p, crop, twice)""",
+    ],
+)
+def test_unusual_resizes(resize):
+    model, feeds = convolutions(
+        f"sizes = Constant<value_ints=[20, 24]>()  c = Conv(x, w)  p = Relu(c)  r = {resize}  y = Conv(r, v)",
+        twice=[1, 1, 2, 2],
+        half=[1, 1, 0.5, 0.5],
+        crop=[0, 0, -0.2, 0, 1, 1, 1, 1.3],
+    )
+    [got], [expected] = run(ortops.quantize(model, feeds), feeds), run(model, feeds)
+    assert np.abs(got - expected).max() < 0.02 * np.ptp(expected)
+
+
+def test_the_convolution_that_decodes_boxes_stays_in_float():
+    model, feeds = convolutions(
+        "c = Conv(x, w)  s = Softmax<axis=2>(c)  t = Transpose<perm=[0, 2, 1, 3]>(s)  y = Conv(t, bins)",
+        bins=np.arange(16).reshape(1, 16, 1, 1),
+    )
+    result = ortops.quantize(model, feeds)
+    assert [node.op_type for node in result.graph.node][-3:] == ["Softmax", "Transpose", "Conv"]
+
+
+@pytest.mark.parametrize("activation", ["Identity", "Relu"])
+def test_onnx_runtime_does_not_round_a_float_layer_between_int8_ones(activation, tmp_path):
+    model, feeds = convolutions(f"a = Conv(x, w)  b = Conv(a, v)  c = {activation}(b)  y = Conv(c, w)")
+    assert executed(ortops.quantize(model, feeds, exclude=["b"]), tmp_path)["QLinearConv"] == 2
+
+
+@pytest.mark.parametrize("groups", [1, 2, 8])
+def test_biases_take_back_the_shift_from_rounded_weights(groups):
+    weights = np.full((8, 8 // groups, 3, 3), 0.007)  # These round to 0.
+    weights[:, 0, 0, 0] = 1
+    model, feeds = convolutions(f"y = Conv<group={groups}>(x, w)", w=weights)
+    feeds["x"] += np.arange(8, dtype=np.float32).reshape(8, 1, 1)
+    errors = run(ortops.quantize(model, feeds), feeds)[0] - run(model, feeds)[0]
+    assert np.abs(errors.mean((0, 2, 3))).max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("activation", "saturates"),
+    [
+        ("y = HardSwish(c)", True),
+        ("g = Sigmoid(c)  y = Mul(c, g)", True),
+        ("g = HardSigmoid(c)  y = Mul(g, c)", True),
+        ("a = Add(c, three)  g = Clip(a, zero, six)  m = Mul(c, g)  y = Div(m, six)", True),
+        ("g = Sigmoid(c)  m = Mul(c, g)  y = Add(m, c)", False),
+        ("g = Tanh(c)  y = Mul(c, g)", False),
+    ],
+)
+def test_no_levels_are_spent_where_the_activation_is_zero(activation, saturates):
+    bias = [-500, *[0] * 7]
+    model, feeds = convolutions(f"c = Conv(x, w, b)  {activation}", b=bias, three=3, zero=0, six=6)
+    [got], [expected] = run(ortops.quantize(model, feeds, check=False), feeds), run(model, feeds)
+    assert np.abs(got - expected).max() < (0.3 if saturates else 3)
+
+
 def test_a_float_node_reads_the_exact_input_of_a_convolution():
     model = network(
         NETWORK.replace("float[R, 4] boxes", "float[] boxes").replace("Add(rois, rois)", "Neg(image)")
@@ -180,7 +265,7 @@ def test_a_float_node_reads_the_exact_input_of_a_convolution():
     assert_close(ortops.quantize(model, SAMPLES), model)
 
 
-def test_it_equals_onnx_runtimes_quantizer_where_that_is_right(tmp_path):
+def test_it_runs_the_kernels_of_onnx_runtimes_quantizer_with_less_error(tmp_path):
     model = network("""(float[1, 3, H, W] image, float[R, 4] rois) => (float[] y) {
         a = Conv(image, w1, shift)  b = Relu(a)  c = MaxPool<kernel_shape=[2, 2]>(b)
         d = Conv<pads=[1, 1, 1, 1]>(c, w2, gain)  e = Add(d, c)  y = Conv(e, w3) }""")
@@ -189,13 +274,15 @@ def test_it_equals_onnx_runtimes_quantizer_where_that_is_right(tmp_path):
     reader = SimpleNamespace(get_next=iter([*SAMPLES, None]).__next__)
     options = {"per_channel": True, "reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
     quantization.quantize_static(tmp_path / "float.onnx", tmp_path / "int8.onnx", reader, **options)
-    ours, theirs = ortops.quantize(model, SAMPLES), onnx.load(tmp_path / "int8.onnx")
+    ours, theirs = ortops.quantize(model, SAMPLES, check=False), onnx.load(tmp_path / "int8.onnx")
     assert executed(ours, tmp_path) == executed(theirs, tmp_path)
-    np.testing.assert_allclose(run(ours, SAMPLES[0]), run(theirs, SAMPLES[0]), rtol=1e-6)
+    errors = [run(each, SAMPLES[0])[0] - run(model, SAMPLES[0])[0] for each in (ours, theirs)]
+    assert np.linalg.norm(errors[0]) < np.linalg.norm(errors[1])
 
 
 def test_inputs_without_boxes_calibrate_beside_others_but_not_alone():
-    assert_close(ortops.quantize(network(), [sample(0, boxes=0), *SAMPLES, sample(1, boxes=0)]), network())
+    inputs = [sample(0, boxes=0), *SAMPLES, sample(1, boxes=0)]
+    assert_close(ortops.quantize(network(), inputs, check=False), network())
     with pytest.raises(OrtopsError, match="node 'head': 'pooled' is empty for all inputs"):
         ortops.quantize(network(), sample(0, boxes=0))
 
@@ -208,7 +295,8 @@ def test_bad_requests_are_refused(quantized):
         (network(), [SAMPLES[0], infinite], {}, "not finite"),
         (network(), [SAMPLES[0], no_rows], {}, "failed on calibration input 2"),
         (network(), SAMPLES, {"exclude": ["tail"]}, "no such node"),
-        (network(opset=10), SAMPLES, {}, "opset 11"),
+        (network(opset=6), SAMPLES, {}, "opset 7 to"),
+        (network(), SAMPLES, {"check": False, "layout": "tensors"}, "no effect"),
         (quantized, SAMPLES, {}, "quantized already"),
         (parse("(float[2] x) => (float[2] y) { y = Relu(x) }"), SAMPLES, {}, "nothing to quantize"),
     ]:

@@ -12,7 +12,7 @@ from support.small_detector import detector
 pytestmark = pytest.mark.usefixtures("workplace")
 
 PHOTOS = ("--inputs", "my photos")
-COMMANDS = [("shapes",), ("optimize",), ("quantize", *PHOTOS)]
+COMMANDS = [("shapes",), ("optimize",), ("quantize", "--no-check", *PHOTOS)]
 
 
 def assert_refused(message, *arguments):
