@@ -64,7 +64,8 @@ def test_a_blank_picture_has_no_digit_at_the_usual_confidence(model):
 def test_the_model_with_nms_keeps_what_torchvision_keeps_of_the_raw_output(model, torch):
     from torchvision.ops import batched_nms, box_convert
 
-    rows, counts = ortops.InferenceSession(yolo.build(nms=True)).run(None, {"images": PIXELS})
+    # Without our convolutions, so that both sides suppress the same numbers.
+    rows, counts = ortops.InferenceSession(yolo.build(nms=True), optimize=False).run(None, {"images": PIXELS})
     raw = torch.from_numpy(raw_output(model, PIXELS))
     for own_rows, channels in zip(np.split(rows, counts.cumsum()[:-1]), raw, strict=True):
         labels, anchors = (channels[4:] > 0.05).nonzero().T

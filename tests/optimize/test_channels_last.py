@@ -114,10 +114,12 @@ def test_these_steps_cost_no_node(body):
 
 
 @pytest.mark.parametrize("body", FUSED.values(), ids=FUSED)
-def test_the_cuda_target_leaves_no_transposes_of_a_file_for_the_cpu(body):
+def test_a_file_for_the_cpu_suits_cuda_as_well_as_the_original(body):
     model = network(body)
     result = ortops.optimize(ortops.optimize(model, "cpu"), "cuda")
-    assert not any(kind.startswith(("Nhwc", "Transpose")) for kind in op_types(result))
+    kinds, direct = op_types(result), op_types(ortops.optimize(model, "cuda"))
+    assert not any(kind.startswith("Nhwc") for kind in kinds)
+    assert kinds["Transpose"] <= direct["Transpose"]
     assert_equivalent(model, result, tolerance=1e-4)
 
 

@@ -214,9 +214,9 @@ def test_one_node_takes_the_callers_symbols():
             "rois_num: .* int32, got int64",
         ),
         (
-            "float[1, 2, 4] b, float[1, 1, 2] s, float16 t",
+            "float[1, 2, 4] b, float[1, 1, 2] s, double t",
             "GreedyNms(b, s, , t)",
-            "iou_threshold: .* float32, got float16",
+            "iou_threshold: .* float32.*, got float64",
         ),
     ],
 )

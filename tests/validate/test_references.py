@@ -120,7 +120,7 @@ def test_another_provider_is_compared_and_traced(monkeypatch):
     class OnFaultyDevice(ortops.InferenceSession):
         def __init__(self, model, options, providers, **_):
             self.chosen = ["CPUExecutionProvider"]
-            if providers == [("CUDAExecutionProvider", {"use_tf32": 0})]:
+            if providers == ["CUDAExecutionProvider"]:
                 self.chosen = ["CUDAExecutionProvider"]
                 model = type(model).FromString(model.SerializeToString())
                 next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Abs"
