@@ -181,7 +181,8 @@ _MESSENGERS = {__file__, torch.__file__} | {
 
 
 def _asks_about_memory(frame: FrameType) -> bool:
-    return bool(_ABOUT_MEMORY.search(frame.f_code.co_qualname))
+    """A question from C++ shows only as a wrapper's, so the function that calls it counts too."""
+    return any(_ABOUT_MEMORY.search(each.f_code.co_qualname) for each in (frame, frame.f_back) if each)
 
 
 def _is_torchvisions_resize(code: CodeType) -> bool:
