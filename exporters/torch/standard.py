@@ -41,8 +41,28 @@ def _running_extreme(x: Any, dim: int, *, is_minimum: bool) -> Any:
     return op.GatherElements(x, places, axis=dim), places
 
 
+def _search_sorted(
+    ordered: Any,
+    values: Any,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: Any = None,
+    sorter: Any = None,
+) -> Any:
+    """Counts, for each value, the elements that come before it."""
+    if sorter is not None:
+        ordered = op.GatherElements(ordered, sorter, axis=-1)
+    rows = ordered if len(ordered.shape) == 1 else op.Unsqueeze(ordered, [-2])
+    compare = op.Greater if right or side == "right" else op.GreaterOrEqual
+    comes_before = op.Not(compare(rows, op.Unsqueeze(values, [-1])))
+    dtype = ir.DataType.INT32 if out_int32 else ir.DataType.INT64
+    return op.ReduceSum(op.Cast(comes_before, to=dtype), [len(values.shape)], keepdims=0)
+
+
 TRANSLATIONS: dict[Any, Any] = {
     private.is_all_true: _is_all_true,
+    torch.ops.aten.searchsorted.Tensor: _search_sorted,
     torch.ops.aten.cummax.default: lambda x, dim: _running_extreme(x, dim, is_minimum=False),
     torch.ops.aten.cummin.default: lambda x, dim: _running_extreme(x, dim, is_minimum=True),
 }

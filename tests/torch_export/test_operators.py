@@ -203,6 +203,19 @@ def test_an_exported_gradient_keeps_its_window():
     np.testing.assert_allclose(downward, [-1 / 9, -1 / 18 - 3 / 49, -1 / 49], atol=1e-6)
 
 
+def test_searchsorted():
+    def search(rows, values):
+        return torch.searchsorted(rows, values), torch.searchsorted(
+            rows[0], values, side="right", out_int32=True
+        )
+
+    def inputs(batch, length, count):
+        return torch.randint(9, (batch, length)).sort().values, torch.randint(-1, 11, (batch, count))
+
+    torch.manual_seed(0)
+    assert_same_outputs(export(Function(search), inputs(2, 4, 3)), search, *inputs(3, 7, 20))
+
+
 def test_one_tensor_clamped_twice_in_two_ways():
     module = Function(lambda x: [x.clamp(0, 1).clamp(min=least) for least in (0.1, 0.3)])
     assert_same_outputs(export(module, torch.randn(9)), module, torch.randn(50))
