@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ortops import ops
 from ortops.runtime import library
 from support import cuda
 from support.calls import Backend
@@ -36,4 +37,9 @@ def backend(request):
 
 def pytest_collection_modifyitems(items):
     if cuda.BUILD:
-        items[:] = [item for item in items if "backend" in item.fixturenames]
+        items[:] = [item for item in items if "backend" in item.fixturenames and _has_a_cuda_kernel(item)]
+
+
+def _has_a_cuda_kernel(item):
+    operator = ops.OPERATORS.get(str(item.callspec.params.get("op")))
+    return not item.get_closest_marker("cpu_only") and (operator is None or "cuda" in operator.devices)

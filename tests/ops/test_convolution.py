@@ -14,6 +14,8 @@ from support.calls import Backend, assert_same, call
 from support.strategies import all_calls, generators, normal
 from support.strategies.convolution import ACTIVATIONS, filters, large_convolution
 
+pytestmark = pytest.mark.cpu_only
+
 FUSED = [name for name, operator in ops.OPERATORS.items() if operator.prepares]
 
 # Input channels, output channels, side, kernel, stride and groups.
