@@ -82,7 +82,9 @@ def joined(g: Builder, op: Any, xs: list[Value]) -> Value:
 
 
 def _scaled(g: Builder, w: Value, w_scale: Value | None) -> Value:
-    return w if w_scale is None else w * g.unsqueeze(w_scale, [1, 2, 3])
+    if w_scale is None:
+        return w
+    return g.cast(g.cast(w, w_scale.dtype) * g.unsqueeze(w_scale, [1, 2, 3]), w.dtype)
 
 
 def _window(op: Any) -> dict[str, Any]:
@@ -136,7 +138,8 @@ def _transposed(
     """It lowers to `ConvTranspose`, with a node for each fused step."""
     if w_scale is not None:
         by_group = g.reshape(w, [op.group, -1, *(g.size(w, axis) for axis in (1, 2, 3))])
-        w = g.reshape(by_group * g.reshape(w_scale, [op.group, 1, -1, 1, 1]), g.shape(w))
+        scaled = g.cast(by_group, w_scale.dtype) * g.reshape(w_scale, [op.group, 1, -1, 1, 1])
+        w = g.reshape(g.cast(scaled, w.dtype), g.shape(w))
     x, extra = _channels_first(g, op, x), list(op.output_padding)
     return finished(g, op, g.op("ConvTranspose", x, w, bias, output_padding=extra, **_window(op)), residual)
 

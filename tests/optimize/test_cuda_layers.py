@@ -1,11 +1,14 @@
 """The `cuda` target's convolutions and products, held on the CPU to their originals."""
 
+import copy
 import os
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import ortops
 from ortops.runtime import layout
@@ -43,6 +46,32 @@ def test_a_file_for_cuda_converts_to_another_target(seed, target):
     assert_close_to_the_original(network, Backend().session(result).run(None, network.feeds))
 
 
+def halved(model, **settings):
+    """The model as ONNX Runtime's own converter makes it float16."""
+    converted = convert_float_to_float16(copy.deepcopy(model), keep_io_types=True, **settings)
+    graph = ir.from_proto(converted)
+    graph.graph.sort()
+    return ir.to_proto(graph)
+
+
+def assert_close_in_float16(model, result, feeds):
+    """Each of a few dozen steps rounds by up to 1 part in 2,048."""
+    pairs = zip(*(Backend().session(each).run(None, feeds) for each in (result, model)), strict=True)
+    for actual, wanted in pairs:
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
+        np.testing.assert_allclose(actual, wanted, rtol=0, atol=5e-3 * max(np.abs(wanted).max(), 1))
+
+
+@pytest.mark.parametrize("seed", range(2000, 2000 + NETWORKS // 3))
+def test_random_networks_in_float16(seed):
+    network = Network(seed)
+    model = halved(network.model)
+    result = optimized(model, "cuda")
+    assert op_types(result)["BiasActivation"]
+    assert_close_in_float16(model, result, network.feeds)
+    assert not any(kind.startswith("Nhwc") for kind in op_types(ortops.optimize(model, "cpu")))
+
+
 def with_weights(text, **shapes):
     model, random = parse(text), np.random.default_rng(0)
     for name, shape in shapes.items():
@@ -63,6 +92,24 @@ def test_one_node_follows_each_convolution():
     result = optimized(residual_block(), "cuda")
     assert op_types(result) == {"Conv": 2, "BiasActivation": 2, "Transpose": 4}
     assert all(len(node.input) == 2 for node in result.graph.node if node.op_type == "Conv")
+
+
+@pytest.mark.parametrize(("in_float32", "casts"), [([], 2), (["Add"], 5)])
+def test_a_float16_file_gets_the_same_layout(in_float32, casts):
+    model = halved(residual_block(), op_block_list=in_float32)
+    result = optimized(model, "cuda")
+    assert (op_types(result)["Transpose"], op_types(result)["Cast"]) == (4, casts)
+    assert_close_in_float16(model, result, random_feeds(model))
+
+
+def test_weights_that_would_overflow_float16_are_not_scaled():
+    text = """(float[1,8,6,6] x) => (float[1,8,6,6] y) <float large = {10000}> {
+        a = Conv<pads=[1,1,1,1]>(x, w)  b = Mul(a, large)  y = Mul(b, large)
+    }"""
+    model = halved(with_weights(text, w=(8, 8, 3, 3)))
+    result = ortops.optimize(model, "cuda")
+    assert op_types(result)["Mul"] == 2
+    assert all(np.isfinite(onnx.numpy_helper.to_array(each)).all() for each in result.graph.initializer)
 
 
 def test_on_the_cpu_its_steps_are_fused_as_those_of_the_original():

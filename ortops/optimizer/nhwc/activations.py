@@ -30,7 +30,7 @@ class Spelling:
 
 
 def activation_ending_at(root: ir.Node) -> Spelling:
-    m.expect(m.kind(root) in KINDS and root.outputs[0].dtype == ir.DataType.FLOAT)
+    m.expect(m.kind(root) in KINDS and root.outputs[0].dtype in m.FLOATS)
     if root.op_type != "Mul":
         activation, x = _of_one_node(root), m.operand(root)
     else:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from ortops import ops
@@ -42,7 +43,7 @@ def _linear(layer: Layer) -> Convolution:
 
 
 def _weights(maps: Maps, layer: Layer) -> Value:
-    g, weights = maps.g, _linear(layer).weights
+    g, weights = maps.g, maps.g.cast(_linear(layer).weights, np.float32)
     return (
         weights
         if layer.scale is None

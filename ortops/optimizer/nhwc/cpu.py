@@ -1,8 +1,10 @@
 """Our channels-last operators, as the nodes that the layout's propagation asks for."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from ortops import ops
 from ortops.graph.editing import Edit
@@ -12,6 +14,8 @@ from ortops.optimizer.nhwc.layers import Layer, PerChannel, Source
 
 
 class CpuKernels:
+    types: Collection[ir.DataType] = (ir.DataType.FLOAT,)
+
     def layer(self, g: Edit, layer: Layer, layout: Layout) -> Value:
         fields = _ending(layer) | {"bias": row(layer.bias), "scale": layer.gate}
         if (convolution := layer.convolution) is None:

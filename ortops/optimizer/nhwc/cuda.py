@@ -4,39 +4,44 @@ A convolution or pooling is a standard node between two transposes, so the file 
 session on CUDA turns the three nodes into one channels-last kernel: see `runtime/layout.py`.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from ortops import ops
 from ortops.errors import OrtopsError
 from ortops.graph.editing import Edit
-from ortops.graph.matching import NoMatch, expect
+from ortops.graph.matching import FLOATS, NoMatch, expect
 from ortops.graph.values import Value
 from ortops.lowering.base import LOWERINGS
 from ortops.ops.convolution import TO_NCHW, TO_NHWC, Layout
-from ortops.optimizer.nhwc.cpu import CpuKernels, activation_of, row
-from ortops.optimizer.nhwc.layers import Convolution, Layer, Source
+from ortops.optimizer.nhwc.cpu import CpuKernels, activation_of
+from ortops.optimizer.nhwc.layers import Convolution, Layer, PerChannel, Source
 
 _REPEATING = {"mode": "nearest", "mapping": "asymmetric", "rounding": "floor"}
 
 
 class CudaKernels:
+    types: Collection[ir.DataType] = FLOATS
+
     def layer(self, g: Edit, layer: Layer, layout: Layout) -> Value:
         is_planar = layer.convolution is not None and layer.convolution.fields.get("x_layout") == "nchw"
         x = layer.sources[0].tensor if is_planar else _joined(g, layer.sources)
         x = x if layer.gate is None else x * layer.gate
-        scale = None if layer.scale is None else g.tensor(row(layer.scale), np.float32)  # type: ignore[arg-type]
+        scale = None if layer.scale is None else _tensor(g, layer.scale)
         if layer.convolution is not None:
             x = _convolved(g, layer.convolution, x, scale)
         elif scale is not None:
-            x = x * scale
+            x = x * g.cast(scale, x.dtype)
         residual = _channels(g, layer.residual) if layer.residual else None
         if residual is not None and layer.resize_residual:
             residual = self.resize(g, residual, g.shape(x, 1, 3), **_REPEATING)
         if residual is not None or layer.bias is not None or layer.activation is not None:
             steps = activation_of(layer) | {"residual_last": layer.residual_last}
-            x = g.ours(ops.BiasActivation, x=x, bias=row(layer.bias), residual=residual, **steps)
+            bias = None if layer.bias is None else g.cast(_tensor(g, layer.bias), x.dtype)
+            x = g.ours(ops.BiasActivation, x=x, bias=bias, residual=residual, **steps)
         return x if layout == "nhwc" else g.transpose(x, TO_NCHW)
 
     def pool(self, g: Edit, x: Value, **attributes: Any) -> Value:
@@ -56,6 +61,11 @@ class CudaKernels:
 
     def roi_align(self, g: Edit, **fields: Any) -> Value:
         raise NoMatch  # Its CUDA kernel reads NCHW.
+
+
+def _tensor(g: Edit, numbers: PerChannel) -> Value:
+    """Constants are combined in float32, and only then rounded to the type of the maps."""
+    return numbers if isinstance(numbers, Value) else g.constant(np.ascontiguousarray(numbers, np.float32))
 
 
 def _modes(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -87,8 +97,8 @@ def _convolved(g: Edit, convolution: Convolution, x: Value, scale: Value | None)
     planes = x if fields.pop("x_layout", "nhwc") == "nchw" else g.transpose(x, TO_NCHW)
     if "auto_pad" in fields:
         fields |= {"auto_pad": fields["auto_pad"].upper(), "pads": None}
-    w = w if scale is None else w * g.unsqueeze(scale, [1, 2, 3])
-    return g.transpose(g.op("Conv", planes, w, **fields), TO_NHWC)
+    w = w if scale is None else g.cast(w, np.float32) * g.unsqueeze(scale, [1, 2, 3])
+    return g.transpose(g.op("Conv", planes, g.cast(w, x.dtype), **fields), TO_NHWC)
 
 
 def _lowered(

@@ -16,6 +16,8 @@ from ortops.graph.values import Value
 # One number for each channel. Those that a session has not read are nodes, which ONNX Runtime folds.
 PerChannel: TypeAlias = np.ndarray | Value
 
+_MOST_FLOAT16_SCALE = 512  # Weights below 128 stay finite when it is folded into them.
+
 
 @dataclass(frozen=True)
 class Activation:
@@ -84,12 +86,16 @@ class Layer:
             expect(abs(y_scale) + abs(y_shift) <= float(np.finfo(np.float32).max))
             return replace(self, y_scale=y_scale, y_shift=y_shift)
         if scale is None:
-            return replace(self, bias=_sum(self.bias, shift))
+            return self._with_factors(self.scale, _sum(self.bias, shift))
         expect(self.residual is None)
         bias = None if self.bias is None else self.bias * scale
-        return replace(
-            self, scale=scale if self.scale is None else self.scale * scale, bias=_sum(bias, shift)
-        )
+        return self._with_factors(scale if self.scale is None else self.scale * scale, _sum(bias, shift))
+
+    def _with_factors(self, scale: PerChannel | None, bias: PerChannel | None) -> "Layer":
+        if self.sources[0].tensor.dtype == np.float16:
+            for numbers, most in ((scale, _MOST_FLOAT16_SCALE), (bias, np.finfo(np.float16).max)):
+                expect(not isinstance(numbers, np.ndarray) or (np.abs(numbers) <= most).all())
+        return replace(self, scale=scale, bias=bias)
 
     def with_activation(self, activation: Activation) -> "Layer":
         expect(self.activation is None)

@@ -18,6 +18,9 @@ from ortops.optimizer.nhwc.readers import constants_in, is_read_only_by, stored_
 class Kernels(Protocol):
     """The nodes that a device has for channels-last maps. Each method may raise NoMatch."""
 
+    types: Collection[ir.DataType]
+    """The types of the maps that it has nodes for."""
+
     def layer(self, g: Edit, layer: Layer, layout: Layout) -> Value: ...
     def pool(self, g: Edit, x: Value, **attributes: Any) -> Value: ...
     def global_pool(self, g: Edit, x: Value, reduction: str, keepdims: bool) -> Value: ...
@@ -101,17 +104,18 @@ class Maps:
         self.layers[y] = layer or step(view_of(self.sources(x)))
 
     def per_channel(self, value: ir.Value, channels: int) -> PerChannel:
-        """A constant of one number or of one for each channel, as a row."""
-        m.expect(value in self.constants and value.dtype == ir.DataType.FLOAT)
+        """A constant of one number or of one for each channel, as a row of float32."""
+        m.expect(value in self.constants and value.dtype in self.kernels.types)
         count = np.prod([m.fixed(size) for size in m.shape(value)], dtype=int)
         m.expect(count in (1, channels))
         if (numbers := stored_numbers(value)) is not None:
-            return np.broadcast_to(numbers, channels)
-        return self.g.expand(self.g.reshape(self.g.tensor(value), [int(count)]), [channels])
+            return np.broadcast_to(numbers.astype(np.float32), channels)
+        row = self.g.reshape(self.g.cast(self.g.tensor(value), np.float32), [int(count)])
+        return self.g.expand(row, [channels])
 
     def again(self, node: ir.Node, inputs: list[Value | None], **changes: Any) -> None:
         """Runs a standard node on channels-last inputs."""
-        m.expect(all(each.dtype == ir.DataType.FLOAT for each in node.outputs))
+        m.expect(all(each.dtype in self.kernels.types for each in node.outputs))
         types = [Type.of(each) for each in node.outputs]
         m.expect(all(len(kind.shape) == 4 for kind in types))
         types = [replace(kind, shape=tuple(kind.shape[axis] for axis in TO_NHWC)) for kind in types]
@@ -122,7 +126,7 @@ class Maps:
 
 def channels_of(value: ir.Value) -> int:
     channels = m.fixed(m.shape(value, 4)[1])
-    m.expect(channels > 0 and value.dtype == ir.DataType.FLOAT)
+    m.expect(channels > 0 and value.dtype in m.FLOATS)
     return channels
 
 

@@ -190,7 +190,7 @@ def shuffle(maps: Maps, node: ir.Node, found: Permutation) -> None:
 def from_channels_last(maps: Maps, node: ir.Node) -> None:
     """A map that the graph had channels last, perhaps as a sequence of pixels, before it transposed it."""
     y = node.outputs[0]
-    m.expect(y in maps.wanted and channels_of(y))
+    m.expect(y in maps.wanted and y.dtype in maps.kernels.types and channels_of(y))
     if node.op_type == "Transpose":
         m.expect(m.attribute(node, "perm") == list(TO_NCHW))
         return maps.set_stored(y, maps.plain(m.operand(node)))

@@ -33,7 +33,7 @@ _CARRIERS: list[tuple[tuple[str, ...], Handler]] = [
     (("Add", "Sum"), merge_branches),
     (("Add", "Sum"), arithmetic.residual),
     (("Mul",), arithmetic.gate),
-    (arithmetic.UNARY, arithmetic.unary),
+    ((*arithmetic.UNARY, "Cast"), arithmetic.unary),
     (arithmetic.BROADCASTING, arithmetic.broadcasting),
     (("Resize", "Upsample"), windows.resize),
     (("Concat",), movement.concat),

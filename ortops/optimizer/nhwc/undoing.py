@@ -43,9 +43,7 @@ def _bias_activation(node: ir.Node, edit: Edit) -> Results:
 @rewrite("mean of a channels-last map -> ReduceMean", "Reduce")
 def _global_pool(node: ir.Node, edit: Edit) -> Value:
     x, reduction = _before_transpose(m.operand(node), TO_NHWC), m.attribute(node, "reduction")
-    m.expect(
-        m.attribute(node, "axes") == [1, 2] and reduction in ("mean", "max") and x.dtype == ir.DataType.FLOAT
-    )
+    m.expect(m.attribute(node, "axes") == [1, 2] and reduction in ("mean", "max") and x.dtype in m.FLOATS)
     keepdims = m.attribute(node, "keepdims", 0)
     y = edit.op(f"Reduce{reduction.title()}", x, [2, 3], keepdims=keepdims)
     return edit.transpose(y, TO_NHWC) if keepdims else y

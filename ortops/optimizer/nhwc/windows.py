@@ -19,7 +19,7 @@ _MANY_CHANNELS, _WIDE_PADDING = 32, 4
 def convolution(maps: Maps, node: ir.Node) -> None:
     x, weights, y = m.operand(node), m.operand(node, 1), node.outputs[0]
     kernel = [m.fixed(size) for size in m.shape(weights, 4)]
-    m.expect(weights in maps.constants and min(kernel) > 0)
+    m.expect(weights in maps.constants and min(kernel) > 0 and y.dtype in maps.kernels.types)
     m.expect(m.attribute(node, "kernel_shape", kernel[2:]) == kernel[2:])
     channels, fields = channels_of(y), _window(node) | {"group": m.attribute(node, "group", 1)}
     # A product of planes with a small matrix needs no other layout, and ONNX Runtime does it well.
