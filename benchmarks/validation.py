@@ -24,7 +24,7 @@ from ortops.inputs import InputReader, images
 from ortops.models import rfcn
 from ortops.models.region_classifier import EXAMPLE_PHOTO
 from ortops.runtime.timing import random_feeds
-from ortops.validation import Cuts, validate
+from ortops.validation import Cuts, Layout, validate
 from ortops.validation.onnx_model import OnnxModel
 
 Job = Callable[[], object]
@@ -39,7 +39,8 @@ def detections(count: int, shift: float) -> Job:
     columns = [np.zeros(count), rng.random(count), corners, corners + rng.uniform(20, 200, (count, 2))]
     inputs = [{"x": np.column_stack(columns).astype(np.float32)}] * 10
     cuts, move = Cuts([0.05], [0.5], [count]), np.array([0, 0, 1, 1, 1, 1]) * shift
-    return partial(validate, model, lambda x: x[::-1] + move, inputs, cuts=cuts)
+    layout = Layout("y", ["label", "score", "x1", "y1", "x2", "y2"], rows="list")
+    return partial(validate, model, lambda x: x[::-1] + move, inputs, cuts=cuts, layout=layout)
 
 
 def scenes(count: int) -> Job:
@@ -85,8 +86,8 @@ def command(line: str, model: Path) -> Job:
 
 
 GROWING: dict[str, tuple[Callable[[int], Job], list[int]]] = {
-    "detections, equal": (partial(detections, shift=0), [1000, 10_000, 100_000]),
-    "detections, moved": (partial(detections, shift=1), [1000, 10_000, 100_000]),
+    "detections, equal": (partial(detections, shift=0), [10_000, 100_000]),
+    "detections, moved": (partial(detections, shift=1), [10_000, 100_000]),
     "images": (scenes, [300, 3000]),
     "megapixels": (photo, [5, 50]),
     "nodes": (nodes, [1000, 10_000]),

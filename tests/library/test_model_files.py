@@ -34,8 +34,8 @@ def folder(tmp_path, monkeypatch):
     save_model(detector(), "right.onnx")
 
 
-def results(path):
-    return [array.tobytes() for array in ortops.InferenceSession(path).run(None, FEEDS)]
+def results(path, optimize=True):
+    return [array.tobytes() for array in ortops.InferenceSession(path, optimize=optimize).run(None, FEEDS)]
 
 
 def retrained(factor):
@@ -137,13 +137,14 @@ def saved_by_the_runtime(path):
 def test_commands_read_what_the_runtimes_optimizer_saved(command):
     done = run_command(*command, saved_by_the_runtime("m.onnx"))
     assert done.status == 0, done.err
-    assert results("out.onnx" if "-o" in command else "m.onnx") == results(detector())
+    assert results("out.onnx" if "-o" in command else "m.onnx", optimize=False) == results(
+        detector(), optimize=False
+    )
 
 
 def test_the_runtimes_own_format_runs_and_commands_name_it():
-    assert (
-        results(saved_by_the_runtime("m.ort")) == results(Path("m.ort").read_bytes()) == results(detector())
-    )
+    expected = results(detector(), optimize=False)
+    assert results(saved_by_the_runtime("m.ort")) == results(Path("m.ort").read_bytes()) == expected
     assert "ONNX Runtime's own format" in run_command("shapes", "m.ort").err
 
 
