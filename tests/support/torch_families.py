@@ -118,7 +118,8 @@ def from_ultralytics(name, batch=1):
     net.model.task = net.task
     net = net.model.eval().fuse(verbose=False)
     vars(net.model[-1]).update(dynamic=True, export=True, format="onnx", xyxy=True)
-    enlivened(net, (pictures(1, 160, 192),), gain=0.7)
+    # With more gain, scores saturate at 1 and tie, and each library's rounding of the sigmoid picks the rows.
+    enlivened(net, (pictures(2, 160, 192),), gain=0.3)
     settings = {"conf": 0.25, "iou": 0.5, "max_det": 30, "agnostic_nms": False, "opset": 18}
     return NMSModel(net, SimpleNamespace(format="onnx", dynamic=True, batch=batch, **settings))
 
